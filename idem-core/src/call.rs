@@ -1,0 +1,68 @@
+//! What a body may ask of its call.
+
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use sha2::{Digest, Sha256};
+
+use crate::canonical;
+use crate::fault::{ErrorKind, Fault};
+use crate::intent::Address;
+
+/// Work that waits for the commit.
+pub type Hook = Box<dyn FnOnce() + Send>;
+
+/// The running call, for effects outside the database.
+pub struct Call {
+    /// What sets this call's downstream keys apart from any other's.
+    seed: String,
+    hooks: Mutex<Vec<Hook>>,
+}
+
+impl Call {
+    /// The idempotency key to hand to another system, such as a payment provider: 64 hex digits.
+    ///
+    /// It depends on the scope, the operation, the key and `label` alone, so it repeats after a rollback, a
+    /// crash or expiry. Use one label for each request that the body makes. A call without a key gets random
+    /// ones.
+    pub fn downstream_key(&self, label: &str) -> String {
+        hex::encode(Sha256::digest(format!("idem:1:[{},{}]", self.seed, canonical::string(label))))
+    }
+
+    /// Runs `hook` once the call has committed: at most once, and never on a replay.
+    ///
+    /// A crash just after the commit loses the hook, so what must not be lost goes in an outbox. Inside a
+    /// caller's transaction there is no commit to wait for, and the call fails with
+    /// [`ErrorKind::AfterCommitInTransaction`].
+    pub fn after_commit(&self, hook: impl FnOnce() + Send + 'static) {
+        self.hooks().push(Box::new(hook));
+    }
+
+    fn hooks(&self) -> MutexGuard<'_, Vec<Hook>> {
+        self.hooks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").finish_non_exhaustive()
+    }
+}
+
+/// The call at this address, or a call without a key.
+pub fn new(address: Option<&Address>) -> Result<Call, Fault> {
+    let seed = address.map_or_else(nonce, |address| Ok(address.parts()))?;
+    Ok(Call { seed, hooks: Mutex::default() })
+}
+
+/// Takes the hooks that the body has left so far.
+pub fn take_hooks(call: &Call) -> Vec<Hook> {
+    std::mem::take(&mut call.hooks())
+}
+
+/// 128 random bits, in hex.
+pub(crate) fn nonce() -> Result<String, Fault> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|_| ErrorKind::NoRandomness)?;
+    Ok(hex::encode(bytes))
+}

@@ -1,0 +1,72 @@
+//! JSON text as input: its order and spacing leave no trace, and its numbers stay exact.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+use serde_json::from_str;
+use serde_json::value::RawValue;
+
+use super::writer::{Refusal, Shape, Writer};
+
+/// A request body that nothing has parsed yet.
+///
+/// If it is JSON, its field order and spacing do not count toward the fingerprint. Other bytes count exactly.
+#[derive(Clone, Copy)]
+pub struct RawBody<'a>(&'a [u8]);
+
+impl<'a> RawBody<'a> {
+    /// Wraps the bytes as they arrived.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl Serialize for RawBody<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serde_json::from_slice::<&RawValue>(self.0) {
+            Ok(json) => json.serialize(serializer),
+            Err(_) => serializer.serialize_bytes(self.0),
+        }
+    }
+}
+
+impl fmt::Debug for RawBody<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RawBody({} bytes)", self.0.len())
+    }
+}
+
+impl Writer {
+    /// Writes one valid JSON value. Its members come back here through `RawValue`'s `Serialize`.
+    pub(super) fn json(&mut self, json: &str) -> Result<Shape, Refusal> {
+        let written = match json.bytes().next() {
+            Some(b'{') => from_str::<BTreeMap<String, &RawValue>>(json).map(|map| map.serialize(&mut *self)),
+            Some(b'[') => from_str::<Vec<&RawValue>>(json).map(|list| list.serialize(&mut *self)),
+            Some(b'"') => from_str::<String>(json).map(|string| self.string(&string)),
+            Some(b'n') => return Ok(self.null(Shape::Unit)),
+            Some(b't' | b'f') => return self.word(json),
+            _ if json.contains(['.', 'e', 'E']) => {
+                return self.float(scientific(json).as_deref().unwrap_or(json));
+            }
+            _ => return self.word(if json == "-0" { "0" } else { json }),
+        };
+        // Half a surrogate pair is valid JSON and no Rust string, so it counts as it was written.
+        written.unwrap_or_else(|_| self.word(json))
+    }
+}
+
+/// Respells a decimal as `{:e}` spells a float, without rounding it. `None` if the exponent overflows.
+fn scientific(decimal: &str) -> Option<String> {
+    let (sign, decimal) = decimal.strip_prefix('-').map_or(("", decimal), |rest| ("-", rest));
+    let (mantissa, exponent) = decimal.split_once(['e', 'E']).unwrap_or((decimal, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole, fraction].concat();
+    let digits = digits.trim_start_matches('0');
+    let Some((first, rest)) = digits.split_at_checked(1) else { return Some("0e0".into()) };
+    let shift = i64::try_from(rest.len()).ok()? - i64::try_from(fraction.len()).ok()?;
+    let exponent = exponent.parse::<i64>().ok()?.checked_add(shift)?;
+    let rest = rest.trim_end_matches('0');
+    let point = if rest.is_empty() { "" } else { "." };
+    Some(format!("{sign}{first}{point}{rest}e{exponent}"))
+}

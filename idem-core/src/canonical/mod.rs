@@ -1,0 +1,103 @@
+//! The canonical form: deterministic, JSON-like text for any `Serialize` value.
+//!
+//! It is a stored format, which `docs/format.md` specifies and golden vectors pin.
+
+mod compound;
+mod json;
+mod serializer;
+mod writer;
+
+use serde::Serialize;
+
+pub use self::json::RawBody;
+use self::writer::{Refusal, Shape, Writer};
+use crate::fault::ErrorKind;
+
+const MAX_KEY_BYTES: usize = 1024;
+const MAX_SCOPE_BYTES: usize = 255;
+
+/// The text of any value.
+pub fn text<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
+    Ok(request(value)?.unwrap_or_else(|| "null".into()))
+}
+
+/// The text of a request, or `None` for `()`, which is never compared.
+pub fn request<T: Serialize + ?Sized>(value: &T) -> Result<Option<String>, ErrorKind> {
+    let mut writer = Writer::lenient();
+    let shape = value.serialize(&mut writer)?;
+    Ok((shape != Shape::Unit).then_some(writer.out))
+}
+
+/// The text of a key, or `None` where the key as a whole is `None`.
+pub fn key<T: Serialize + ?Sized>(value: &T) -> Result<Option<String>, ErrorKind> {
+    match identifier(value, MAX_KEY_BYTES) {
+        Ok((Shape::Filled, text)) => Ok(Some(text)),
+        Ok((Shape::None, _)) => Ok(None),
+        Ok(_) | Err(Refusal::Empty) => Err(ErrorKind::EmptyKey),
+        Err(Refusal::TooLong) => Err(ErrorKind::KeyTooLong),
+        Err(Refusal::Float) => Err(ErrorKind::FloatInKey),
+        Err(other) => Err(other.into()),
+    }
+}
+
+/// The text of a scope.
+pub fn scope<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
+    match identifier(value, MAX_SCOPE_BYTES) {
+        Ok((Shape::Filled | Shape::Unit, text)) => Ok(text),
+        Ok(_) | Err(Refusal::Empty) => Err(ErrorKind::EmptyScope),
+        Err(Refusal::TooLong) => Err(ErrorKind::ScopeTooLong),
+        Err(Refusal::Float) => Err(ErrorKind::FloatInScope),
+        Err(other) => Err(other.into()),
+    }
+}
+
+/// The text of a string.
+pub fn string(value: &str) -> String {
+    let mut out = String::new();
+    writer::quote(&mut out, value);
+    out
+}
+
+fn identifier<T: Serialize + ?Sized>(value: &T, limit: usize) -> Result<(Shape, String), Refusal> {
+    let mut writer = Writer::strict(limit);
+    let shape = value.serialize(&mut writer)?;
+    writer.reserve(0)?;
+    Ok((shape, writer.out))
+}
+
+/// A function's arguments as one list, without the `None`s at its end.
+#[derive(Debug, Clone)]
+pub struct Arguments {
+    writer: Writer,
+    /// Where the last argument that is not `None` ends.
+    end: usize,
+}
+
+impl Default for Arguments {
+    fn default() -> Self {
+        let mut writer = Writer::lenient();
+        writer.out.push('[');
+        Self { writer, end: 1 }
+    }
+}
+
+impl Arguments {
+    /// Appends one argument.
+    pub fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), ErrorKind> {
+        if self.writer.out.len() > 1 {
+            self.writer.out.push(',');
+        }
+        if value.serialize(&mut self.writer)? != Shape::None {
+            self.end = self.writer.out.len();
+        }
+        Ok(())
+    }
+
+    /// The list's text.
+    pub fn finish(self) -> String {
+        let mut out = self.writer.out;
+        out.truncate(self.end);
+        out.push(']');
+        out
+    }
+}

@@ -1,0 +1,25 @@
+//! The HTTP rules, for any framework.
+
+mod key;
+mod problem;
+mod reply;
+
+use std::time::Duration;
+
+pub use self::key::{KEY_HEADER, parse_key, require_key};
+pub use self::problem::{Problem, answer, problem};
+pub use self::reply::{Collector, Reply, decode, encode, into_parts};
+use crate::options::OnError;
+
+/// How long a record lives on the web, unless the handler says otherwise.
+pub const DEFAULT_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Whether a handler's response counts as its error.
+pub fn is_failure(returned_err: bool, status: u16) -> bool {
+    returned_err || status >= 400
+}
+
+/// What becomes of a failed call. A server error may pass, so it is never stored.
+pub fn on_error(status: u16, choose: impl FnOnce() -> OnError) -> OnError {
+    if status >= 500 { OnError::Release } else { choose() }
+}

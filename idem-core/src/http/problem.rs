@@ -1,0 +1,119 @@
+//! idem's own answers.
+
+use super::reply::Reply;
+use crate::fault::{self, ErrorKind};
+use crate::settings;
+
+/// Why idem answered a request itself. Its words are fixed, so it never shows SQL or a caller's data.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    status: u16,
+    code: &'static str,
+    detail: &'static str,
+    retryable: bool,
+}
+
+impl Problem {
+    pub(super) const fn bad_request(code: &'static str, detail: &'static str) -> Self {
+        Self { status: 400, code, detail, retryable: false }
+    }
+
+    /// The HTTP status.
+    pub fn status(&self) -> u16 {
+        self.status
+    }
+
+    /// A stable name for the cause, such as `key_missing` or `in_flight`.
+    pub fn code(&self) -> &str {
+        self.code
+    }
+
+    /// The cause and the remedy, for the client's developer.
+    pub fn detail(&self) -> &str {
+        self.detail
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        self.retryable
+    }
+
+    /// The problem as `application/problem+json` (RFC 9457), with its `code` as an extension.
+    pub fn to_problem_json(&self) -> Reply {
+        let title = match self.status {
+            400 => "Bad Request",
+            409 => "Conflict",
+            413 => "Content Too Large",
+            422 => "Unprocessable Content",
+            503 => "Service Unavailable",
+            _ => "Internal Server Error",
+        };
+        let Self { status, code, detail, .. } = self;
+        let body = serde_json::json!({ "title": title, "status": status, "code": code, "detail": detail });
+        Reply::new(self.status, body.to_string()).header("content-type", "application/problem+json")
+    }
+}
+
+/// What a client is told of an error.
+pub fn problem(kind: ErrorKind) -> Problem {
+    use ErrorKind as Kind;
+    let retryable = fault::is_retryable(kind);
+    let (status, code, detail) = match kind {
+        Kind::MissingKey => (400, "key_missing", "This request needs an idempotency key."),
+        Kind::EmptyKey => (400, "key_empty", "The idempotency key, or a part of it, is empty."),
+        Kind::KeyTooLong => (400, "key_too_long", "The idempotency key is longer than 1,024 bytes."),
+        Kind::FloatInKey => {
+            (400, "key_malformed", "The idempotency key holds a fraction. Send an integer or a string.")
+        }
+        Kind::ForgedKey => {
+            (400, "key_forged", "This server did not issue the idempotency key. Ask it for one.")
+        }
+        Kind::ForeignKey => {
+            (400, "key_foreign", "The idempotency key was issued to another caller. Ask for your own.")
+        }
+        Kind::StaleKey => (
+            400,
+            "key_stale",
+            "The idempotency key has expired. Check whether the work was done, then ask for a new one.",
+        ),
+        Kind::TooDeep => (400, "request_too_deep", "The request is nested more than 128 levels deep."),
+        Kind::RequestTooLarge => (413, "request_too_large", "The request is too large to be recorded."),
+        Kind::InFlight => {
+            (409, "in_flight", "A request with this idempotency key is still running. Retry shortly.")
+        }
+        Kind::Duplicate => {
+            (409, "duplicate", "This request was already carried out, and its answer is not repeated.")
+        }
+        Kind::Mismatch => (
+            422,
+            "mismatch",
+            "This idempotency key was used with a different request. Use a new key for a new request.",
+        ),
+        Kind::OutcomeUnknown => (
+            503,
+            "outcome_unknown",
+            "The request may have been carried out. Retry with the same idempotency key.",
+        ),
+        _ if retryable => {
+            (503, "unavailable", "The service is unavailable. Retry with the same idempotency key.")
+        }
+        Kind::ResponseTooLarge => {
+            (500, "response_too_large", "The response was too large to store. Nothing was changed.")
+        }
+        Kind::ResponseIncomplete => {
+            (500, "response_incomplete", "The response did not complete. Nothing was changed.")
+        }
+        _ => (500, "internal", "The server could not handle this request."),
+    };
+    Problem { status, code, detail, retryable }
+}
+
+/// The problem in the application's format.
+pub fn answer(problem: &Problem) -> Reply {
+    let reply = (settings::current().problem_format)(problem);
+    if problem.retryable && !reply.has_header("retry-after") {
+        reply.header("retry-after", "1")
+    } else {
+        reply
+    }
+}

@@ -1,0 +1,86 @@
+//! What a caller says about one call.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::canonical::{self, Arguments};
+use crate::fault::ErrorKind;
+#[cfg(feature = "signed-keys")]
+use crate::signed::KeyIssuer;
+
+/// What identifies one call: its key, whose key that is, and the request that a retry must repeat.
+///
+/// Each part is serialized as it is given, so nothing stays borrowed. A part that cannot be used is reported
+/// by the call, before its body runs.
+#[derive(Clone)]
+#[must_use]
+pub struct Identity {
+    pub(crate) key: Result<Option<String>, ErrorKind>,
+    pub(crate) scope: Result<String, ErrorKind>,
+    pub(crate) request: Result<Request, ErrorKind>,
+    #[cfg(feature = "signed-keys")]
+    pub(crate) issuer: Option<KeyIssuer>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Request {
+    Arguments(Arguments),
+    Whole(Option<String>),
+}
+
+impl Identity {
+    /// A call with this key, in the scope `()`, with no arguments. A key that is `None` is missing.
+    pub fn new<K: Serialize + ?Sized>(key: &K) -> Self {
+        Self {
+            key: canonical::key(key),
+            scope: canonical::scope(&()),
+            request: Ok(Request::Arguments(Arguments::default())),
+            #[cfg(feature = "signed-keys")]
+            issuer: None,
+        }
+    }
+
+    /// Says whose key it is.
+    ///
+    /// A replay skips the body and any authorisation inside it, so whoever shares a scope can read its
+    /// responses.
+    pub fn scope<S: Serialize + ?Sized>(mut self, scope: &S) -> Self {
+        self.scope = canonical::scope(scope);
+        self
+    }
+
+    /// Adds one argument to the fingerprint, as the attribute does for each of a function's.
+    ///
+    /// This discards what [`request`](Self::request) set.
+    pub fn argument<A: Serialize + ?Sized>(mut self, argument: &A) -> Self {
+        self.request = self.request.and_then(|request| {
+            let mut arguments = match request {
+                Request::Arguments(arguments) => arguments,
+                Request::Whole(_) => Arguments::default(),
+            };
+            arguments.push(argument)?;
+            Ok(Request::Arguments(arguments))
+        });
+        self
+    }
+
+    /// Fingerprints this value in place of any arguments. `()` is never compared.
+    pub fn request<R: Serialize + ?Sized>(mut self, request: &R) -> Self {
+        self.request = canonical::request(request).map(Request::Whole);
+        self
+    }
+
+    /// Accepts only a key that `issuer` issued for this scope.
+    #[cfg(feature = "signed-keys")]
+    pub fn signed_by(mut self, issuer: &KeyIssuer) -> Self {
+        self.issuer = Some(issuer.clone());
+        self
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Telling a first run from a replay.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::fault::Fault;
+use crate::value;
+
+/// A value, and whether this call produced it or replayed it.
+///
+/// Declare `Result<Outcome<T>, E>` and end the body in `Ok(value.into())`. It is stored exactly as `T`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Outcome<T> {
+    /// The body ran in this call.
+    Executed(T),
+    /// An earlier call stored the value.
+    Replayed(T),
+}
+
+impl<T> Outcome<T> {
+    /// Whether an earlier call stored the value.
+    pub const fn is_replay(&self) -> bool {
+        matches!(self, Self::Replayed(_))
+    }
+
+    /// The value.
+    pub fn into_inner(self) -> T {
+        match self {
+            Self::Executed(value) | Self::Replayed(value) => value,
+        }
+    }
+}
+
+impl<T> From<T> for Outcome<T> {
+    fn from(value: T) -> Self {
+        Self::Executed(value)
+    }
+}
+
+/// What can be stored and replayed: any `Serialize + DeserializeOwned` type, or an [`Outcome`] of one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored and replayed",
+    label = "needs both `Serialize` and `Deserialize`",
+    note = "derive `serde::Serialize` and `serde::Deserialize`, and let the type own its data",
+    note = "a value needs neither with `on_duplicate = reject`, nor an error without `on_error`"
+)]
+pub trait Storable: sealed::Sealed {}
+
+#[diagnostic::do_not_recommend]
+impl<T: sealed::Sealed> Storable for T {}
+
+mod sealed {
+    use super::{DeserializeOwned, Outcome, Serialize};
+
+    pub trait Sealed: Sized {
+        type Inner: Serialize + DeserializeOwned;
+        fn unpack(self) -> Self::Inner;
+        fn pack(outcome: Outcome<Self::Inner>) -> Self;
+    }
+
+    impl<T: Serialize + DeserializeOwned> Sealed for T {
+        type Inner = T;
+
+        fn unpack(self) -> T {
+            self
+        }
+
+        fn pack(outcome: Outcome<T>) -> T {
+            outcome.into_inner()
+        }
+    }
+
+    // This stands beside the impl above only because `Outcome` has no `Deserialize`.
+    impl<T: Serialize + DeserializeOwned> Sealed for Outcome<T> {
+        type Inner = T;
+
+        fn unpack(self) -> T {
+            self.into_inner()
+        }
+
+        fn pack(outcome: Self) -> Self {
+            outcome
+        }
+    }
+}
+
+/// Encodes a first run's value, and reads it back, so that the first caller sees what a replay will.
+pub fn store<T: Storable>(fresh: T) -> Result<(T, Vec<u8>), Fault> {
+    let json = value::encode(&fresh.unpack())?;
+    Ok((T::pack(Outcome::Executed(value::read_back(&json)?)), json))
+}
+
+/// Decodes a stored value.
+pub fn replay<T: Storable>(json: &[u8]) -> Result<T, Fault> {
+    Ok(T::pack(Outcome::Replayed(value::decode(json)?)))
+}

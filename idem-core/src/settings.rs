@@ -1,0 +1,98 @@
+//! Limits and formats that hold for the whole process.
+
+use std::fmt;
+use std::time::Duration;
+
+use once_cell::sync::OnceCell;
+
+#[cfg(feature = "http")]
+use crate::http::{Problem, Reply};
+
+static APPLIED: OnceCell<Values> = OnceCell::new();
+static DEFAULTS: Values = Settings::new().0;
+
+/// Limits and formats for the whole process. Apply them once, at start-up.
+#[derive(Debug, Clone)]
+#[must_use = "settings take effect with `apply`"]
+pub struct Settings(Values);
+
+/// The settings' values.
+#[derive(Debug, Clone)]
+pub struct Values {
+    pub(crate) max_stored_bytes: usize,
+    pub(crate) busy_timeout: Duration,
+    #[cfg(feature = "http")]
+    pub(crate) body_timeout: Duration,
+    #[cfg(feature = "http")]
+    pub(crate) problem_format: fn(&Problem) -> Reply,
+}
+
+impl Settings {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self(Values {
+            max_stored_bytes: 4 << 20,
+            busy_timeout: Duration::from_secs(5),
+            #[cfg(feature = "http")]
+            body_timeout: Duration::from_secs(10),
+            #[cfg(feature = "http")]
+            problem_format: Problem::to_problem_json,
+        })
+    }
+
+    /// The most bytes that a stored response, or a stored request, may have. The default is 4 MiB.
+    pub const fn max_stored_bytes(mut self, bytes: u32) -> Self {
+        self.0.max_stored_bytes = bytes as usize;
+        self
+    }
+
+    /// How long idem keeps trying while other writers lock it out, as on SQLite. The default is 5 s.
+    pub const fn busy_timeout(mut self, timeout: Duration) -> Self {
+        self.0.busy_timeout = timeout;
+        self
+    }
+
+    /// How long a handler's streamed response body may take to end. The default is 10 s.
+    #[cfg(feature = "http")]
+    pub const fn body_timeout(mut self, timeout: Duration) -> Self {
+        self.0.body_timeout = timeout;
+        self
+    }
+
+    /// How idem's own HTTP answers look. The default is [`Problem::to_problem_json`].
+    ///
+    /// idem adds `Retry-After` to the reply where a retry may help.
+    #[cfg(feature = "http")]
+    pub const fn problem_format(mut self, format: fn(&Problem) -> Reply) -> Self {
+        self.0.problem_format = format;
+        self
+    }
+
+    /// Puts the settings in force. This succeeds once in a process.
+    pub fn apply(self) -> Result<(), AlreadyApplied> {
+        APPLIED.set(self.0).map_err(|_| AlreadyApplied)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+pub(crate) fn current() -> &'static Values {
+    APPLIED.get().unwrap_or(&DEFAULTS)
+}
+
+/// [`Settings::apply`] was called a second time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AlreadyApplied;
+
+impl fmt::Display for AlreadyApplied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("idem's settings are already applied; apply them once, at start-up")
+    }
+}
+
+impl std::error::Error for AlreadyApplied {}
