@@ -1,0 +1,68 @@
+//! The statements that build a call's `Identity`.
+//!
+//! ```text
+//! let identity = Identity::new(&(&user_id, &project_id));
+//! let identity = identity.scope(&tenant);
+//! let identity = cents.add_to(identity);
+//! ```
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::Expr;
+use syn::spanned::Spanned;
+
+use crate::plan::Plan;
+use crate::syntax::{local, locate, root, same, ungroup};
+
+pub fn build(plan: &Plan) -> TokenStream {
+    let (krate, identity, options) = (plan.krate(), local("identity"), plan.options);
+    let key = borrow(plan, plan.key);
+    let scope = options.scope.iter().map(|scope| borrow(plan, scope));
+    let issuer = options.signed_by.iter();
+    let request = options.request.iter().map(|request| borrow(plan, request));
+    let arguments = options.request.is_none().then(|| arguments(plan));
+    quote! {
+        let #identity = #krate::Identity::new(#key)
+            #(.scope(#scope))* #(.signed_by(&#issuer))* #(.request(#request))*;
+        #arguments
+    }
+}
+
+fn arguments(plan: &Plan) -> TokenStream {
+    let (identity, options) = (local("identity"), plan.options);
+    let skipped: Vec<_> =
+        options.skip.iter().chain(options.pool.iter().chain(&options.signed_by).filter_map(root)).collect();
+    let counted = plan.inputs.iter().filter(|input| !skipped.iter().any(|name| same(name, &input.ident)));
+    let statements = counted.map(|input| {
+        let (cfgs, span) = (&input.cfgs, input.ident.span());
+        let (krate, value) = (locate(&plan.krate(), span), view(plan, &input.ident));
+        let add = quote_spanned!(span=> #krate::__private::argument(#identity, #value));
+        quote!(#(#cfgs)* let #identity = #add;)
+    });
+    statements.collect()
+}
+
+/// A reference to the expression's value, which moves none of a tuple's parts.
+fn borrow(plan: &Plan, expr: &Expr) -> TokenStream {
+    match ungroup(expr) {
+        Expr::Tuple(tuple) => {
+            let parts = tuple.elems.iter().map(|part| borrow(plan, part));
+            quote_spanned!(expr.span()=> &(#(#parts,)*))
+        }
+        part @ (Expr::Path(_) | Expr::Field(_) | Expr::MethodCall(_) | Expr::Call(_)) => view(plan, part),
+        part => {
+            let parenthesized = quote!((#part));
+            view(plan, &parenthesized)
+        }
+    }
+}
+
+/// A reference to the value. On the web it sees through extractors such as `Json`.
+fn view(plan: &Plan, value: &impl ToTokens) -> TokenStream {
+    let span = value.span();
+    if plan.framework.is_none() {
+        return quote_spanned!(span=> &#value);
+    }
+    let krate = locate(&plan.krate(), span);
+    quote_spanned!(span=> &#krate::__private::Extracted(&#value).content())
+}

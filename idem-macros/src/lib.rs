@@ -1,0 +1,36 @@
+//! The `#[idempotent]` attribute. Use it through `idem-diesel`, which documents it.
+
+mod boxed;
+mod duration;
+mod expand;
+mod fallback;
+mod function;
+mod identity;
+mod options;
+mod plan;
+mod syntax;
+mod valid;
+mod web;
+
+use proc_macro::TokenStream;
+
+use crate::web::Framework;
+
+// The documentation stands on the re-exports, where its links resolve and its examples run.
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::attribute(options.into(), item.into(), None).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn idempotent_axum(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::attribute(options.into(), item.into(), Some(Framework::Axum)).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn idempotent_actix(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::attribute(options.into(), item.into(), Some(Framework::Actix)).into()
+}

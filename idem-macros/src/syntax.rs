@@ -1,0 +1,101 @@
+//! Small questions about syntax trees.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Expr, Ident, Pat, PatIdent, Type, parse_quote};
+
+/// A local that the user's code cannot see or shadow.
+pub fn local(name: &str) -> Ident {
+    Ident::new(&format!("__idem_{name}"), Span::mixed_site())
+}
+
+pub fn same(a: &Ident, b: &Ident) -> bool {
+    a.unraw() == b.unraw()
+}
+
+/// Looks through parentheses, and through the invisible ones that `macro_rules!` leaves.
+pub fn ungroup(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Group(group) => ungroup(&group.expr),
+        Expr::Paren(paren) => ungroup(&paren.expr),
+        other => other,
+    }
+}
+
+pub fn ungroup_type(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => ungroup_type(&group.elem),
+        Type::Paren(paren) => ungroup_type(&paren.elem),
+        other => other,
+    }
+}
+
+/// The variable that an expression starts from: `app` in `&app.db.pool()`.
+pub fn root(expr: &Expr) -> Option<&Ident> {
+    match ungroup(expr) {
+        Expr::Path(path) => path.path.get_ident(),
+        Expr::Field(field) => root(&field.base),
+        Expr::MethodCall(call) => root(&call.receiver),
+        Expr::Index(index) => root(&index.expr),
+        Expr::Reference(reference) => root(&reference.expr),
+        Expr::Unary(unary) => root(&unary.expr),
+        Expr::Call(call) => call.args.first().and_then(root),
+        _ => None,
+    }
+}
+
+/// Whether `name` occurs anywhere in `tokens`, a format string's braces included.
+pub fn mentions(tokens: &impl ToTokens, name: &str) -> bool {
+    tokens.to_token_stream().into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident.unraw() == name,
+        TokenTree::Group(group) => mentions(&group.stream(), name),
+        TokenTree::Literal(literal) => literal.to_string().contains(&format!("{{{name}")),
+        TokenTree::Punct(_) => false,
+    })
+}
+
+/// Visits the variables that a pattern binds, in order.
+pub fn each_binding(pattern: &mut Pat, visit: impl FnMut(&mut PatIdent)) {
+    struct Bindings<F>(F);
+
+    impl<F: FnMut(&mut PatIdent)> VisitMut for Bindings<F> {
+        fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
+            // A capital marks a unit struct, which binds nothing.
+            if !binding.ident.to_string().starts_with(char::is_uppercase) {
+                self.0(binding);
+            }
+            visit_mut::visit_pat_ident_mut(self, binding);
+        }
+    }
+
+    Bindings(visit).visit_pat_mut(pattern);
+}
+
+/// The type as a closure may spell it, with `_` for each `impl Trait`.
+pub fn inferred(ty: &Type) -> Type {
+    struct Erase;
+
+    impl VisitMut for Erase {
+        fn visit_type_mut(&mut self, ty: &mut Type) {
+            if matches!(ungroup_type(ty), Type::ImplTrait(_)) {
+                *ty = parse_quote!(_);
+            }
+            visit_mut::visit_type_mut(self, ty);
+        }
+    }
+
+    let mut ty = ty.clone();
+    Erase.visit_type_mut(&mut ty);
+    ty
+}
+
+/// Moves every token to `span`, so that an error about the whole points there.
+pub fn locate(tokens: &impl ToTokens, span: Span) -> TokenStream {
+    let relocate = |mut token: TokenTree| {
+        token.set_span(token.span().located_at(span));
+        token
+    };
+    tokens.to_token_stream().into_iter().map(relocate).collect()
+}

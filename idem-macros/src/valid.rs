@@ -1,0 +1,164 @@
+//! The mistakes that show in the syntax alone.
+
+use proc_macro2::Span;
+use syn::ext::IdentExt;
+use syn::{Error, Expr, FnArg, Ident, Result, Type};
+
+use crate::function::{Binding, Function};
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::syntax::{mentions, root, same, ungroup, ungroup_type};
+use crate::web::Framework;
+
+pub fn plan<'a>(
+    options: &'a Options,
+    function: &'a Function,
+    framework: Option<Framework>,
+) -> Result<Plan<'a>> {
+    let key = options.key.as_ref().ok_or_else(|| {
+        Error::new(
+            Span::call_site(),
+            "`key` is required; say what identifies the operation, as in `key = order_id`",
+        )
+    })?;
+    let mut inputs = function.bindings();
+    let conn = connection(options, function, &mut inputs)?;
+    let call = options.call.as_ref().map(|name| call(name, &mut inputs)).transpose()?;
+    let plan = Plan { options, function, framework, key, conn, call, inputs };
+    check_signature(&plan)?;
+    check_key(&plan)?;
+    check_scope(&plan)?;
+    check_skip(&plan)?;
+    Ok(plan)
+}
+
+fn take(inputs: &mut Vec<Binding>, name: &Ident) -> Option<Binding> {
+    inputs.iter().position(|input| same(&input.ident, name)).map(|at| inputs.remove(at))
+}
+
+fn connection(options: &Options, function: &Function, inputs: &mut Vec<Binding>) -> Result<Binding> {
+    let conn = match &options.conn {
+        Some(name) => take(inputs, name).ok_or_else(|| unknown_argument(name, inputs))?,
+        None => ["conn", "_conn"]
+            .into_iter()
+            .find_map(|name| take(inputs, &Ident::new(name, Span::call_site())))
+            .ok_or_else(|| {
+                let message = "no argument is named `conn`; add `conn: &mut PgConnection` or the like, \
+                               or name the connection with `conn = db`";
+                Error::new(function.sig.paren_token.span.join(), message)
+            })?,
+    };
+    match conn.ty.as_ref().map(ungroup_type) {
+        Some(Type::Reference(reference)) if reference.mutability.is_some() => Ok(conn),
+        Some(ty @ Type::Reference(_)) => Err(Error::new_spanned(ty, "the connection must be `&mut`")),
+        _ if options.pool.is_some() => {
+            let message =
+                "with `pool`, idem lends the connection; declare it as `conn: &mut PgConnection` or the like";
+            Err(Error::new(conn.ident.span(), message))
+        }
+        _ => Ok(conn),
+    }
+}
+
+fn call(name: &Ident, inputs: &mut Vec<Binding>) -> Result<Binding> {
+    let call = take(inputs, name).filter(|call| call.ty.is_some());
+    call.ok_or_else(|| Error::new(name.span(), format!("no argument is named `{name}`; add `{name}: &Call`")))
+}
+
+fn check_signature(plan: &Plan) -> Result<()> {
+    let sig = &plan.function.sig;
+    if let Some(constness) = &sig.constness {
+        return Err(Error::new_spanned(constness, "a `const fn` cannot reach a database; remove `const`"));
+    }
+    if plan.framework.is_none() && plan.function.output().is_none() {
+        let message =
+            "an idempotent function must return a `Result`; add `-> Result<(), idem_diesel::Error>`";
+        return Err(Error::new(sig.ident.span(), message));
+    }
+    Ok(())
+}
+
+fn check_key(plan: &Plan) -> Result<()> {
+    check_parts(plan.key, plan)?;
+    let mut names = plan.inputs.iter().map(|input| input.ident.unraw().to_string());
+    if mentions(plan.key, "self") || names.any(|name| mentions(plan.key, &name)) {
+        return Ok(());
+    }
+    let message = format!(
+        "this key names no argument, so it cannot tell a retry from a new call; {}, without quotes",
+        choose_from(&plan.inputs)
+    );
+    Err(Error::new_spanned(plan.key, message))
+}
+
+/// Catches a misspelt argument. Constants and function calls are left to the compiler.
+fn check_parts(expr: &Expr, plan: &Plan) -> Result<()> {
+    match (ungroup(expr), root(expr)) {
+        (Expr::Tuple(tuple), _) => tuple.elems.iter().try_for_each(|part| check_parts(part, plan)),
+        (Expr::Call(_), _) | (_, None) => Ok(()),
+        (_, Some(name)) => {
+            let is_variable = name != "self" && !name.to_string().starts_with(char::is_uppercase);
+            if is_variable && !plan.inputs.iter().any(|input| same(&input.ident, name)) {
+                return Err(unknown_argument(name, &plan.inputs));
+            }
+            Ok(())
+        }
+    }
+}
+
+fn check_scope(plan: &Plan) -> Result<()> {
+    if let Some(scope) = &plan.options.scope {
+        return check_parts(scope, plan);
+    }
+    let sig = &plan.function.sig;
+    let needed = |what: &str, example: &str| {
+        format!("{what}; say whose key it is, as in `scope = {example}`, or write `scope = ()` to share keys")
+    };
+    if plan.framework.is_some() {
+        let message =
+            needed("a handler needs `scope`, or one client could replay another's response", "user.id");
+        return Err(Error::new(Span::call_site(), message));
+    }
+    if let Some(receiver) = sig.receiver() {
+        let message = needed("a method needs `scope`, as `self` is not in the fingerprint", "self.tenant");
+        return Err(Error::new_spanned(receiver, message));
+    }
+
+    // The connection's type says nothing about who is calling.
+    let generic = needed("a generic function needs `scope`, as types are not in the fingerprint", "T::NAME");
+    let of_connection = |name: &Ident| mentions(&plan.conn.ty, &name.to_string());
+    if let Some(param) = sig.generics.type_params().find(|param| !of_connection(&param.ident)) {
+        return Err(Error::new(param.ident.span(), generic));
+    }
+    let is_generic = |argument: &&FnArg| {
+        matches!(argument, FnArg::Typed(typed)
+            if mentions(&typed.ty, "impl") && !mentions(&typed.pat, &plan.conn.ident.unraw().to_string()))
+    };
+    sig.inputs.iter().find(is_generic).map_or(Ok(()), |argument| Err(Error::new_spanned(argument, generic)))
+}
+
+fn check_skip(plan: &Plan) -> Result<()> {
+    let known = |name: &&Ident| {
+        *name == "self"
+            || plan.inputs.iter().chain([&plan.conn]).chain(&plan.call).any(|it| same(&it.ident, name))
+    };
+    if let Some(name) = plan.options.skip.iter().find(|name| !known(name)) {
+        return Err(unknown_argument(name, &plan.inputs));
+    }
+    match (plan.options.skip.first(), &plan.options.request) {
+        (Some(name), Some(_)) => Err(Error::new(
+            name.span(),
+            "`request` replaces the arguments, so there is nothing to skip; remove `skip`",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn unknown_argument(name: &Ident, inputs: &[Binding]) -> Error {
+    Error::new(name.span(), format!("no argument is named `{name}`; {}", choose_from(inputs)))
+}
+
+fn choose_from(inputs: &[Binding]) -> String {
+    let names: Vec<_> = inputs.iter().map(|input| format!("`{}`", input.ident)).collect();
+    if names.is_empty() { "add one".into() } else { format!("choose from {}", names.join(", ")) }
+}
