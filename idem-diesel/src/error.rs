@@ -1,0 +1,174 @@
+//! The one error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
+use idem_core::claim::Obstacle;
+use idem_core::fault::{self, Conflict, ErrorKind, Fault};
+
+use crate::PoolError;
+
+/// Why a call gave no result.
+///
+/// Its text names the operation, the cause and the remedy. idem puts no key and no payload in it.
+///
+/// ```
+/// # use diesel::prelude::*;
+/// use idem_diesel::{Error, ErrorKind, idempotent};
+///
+/// #[idempotent(key = token)]
+/// fn vote(conn: &mut SqliteConnection, token: &str) -> Result<(), Error> {
+///     Ok(())
+/// }
+///
+/// # let conn = &mut SqliteConnection::establish(":memory:").unwrap();
+/// let error = vote(conn, "").unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::EmptyKey);
+/// assert!(!error.is_retryable());
+/// ```
+#[derive(Clone)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    fault: Fault,
+    operation: Option<String>,
+    /// Shared, as one failed commit is the error of every event in a batch.
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// The cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.fault.kind
+    }
+
+    /// How the call collided with another that has the same key, if it did.
+    pub fn conflict(&self) -> Option<Conflict> {
+        fault::conflict(self.kind())
+    }
+
+    /// Whether the same call may succeed later. A retry with the same key is always safe.
+    pub fn is_retryable(&self) -> bool {
+        fault::is_retryable(self.kind())
+    }
+
+    /// The operation's name, if idem raised the error during a call.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.operation.as_deref()
+    }
+
+    /// The Diesel error behind this one, such as a unique violation in the body.
+    pub fn database_error(&self) -> Option<&DieselError> {
+        self.0.source.as_ref()?.downcast_ref()
+    }
+
+    pub(crate) fn of(fault: impl Into<Fault>) -> Self {
+        Self(Box::new(Inner { fault: fault.into(), operation: None, source: None }))
+    }
+
+    pub(crate) fn pool(source: PoolError) -> Self {
+        let mut error = Self::of(ErrorKind::PoolUnavailable);
+        error.0.source = Some(source.into());
+        error
+    }
+
+    /// The same error, now that more is known of its cause.
+    pub(crate) fn because(mut self, kind: ErrorKind) -> Self {
+        self.0.fault.kind = kind;
+        self
+    }
+
+    pub(crate) fn during(mut self, operation: &str) -> Self {
+        self.0.operation.get_or_insert_with(|| operation.to_owned());
+        self
+    }
+
+    /// The obstacle that this error is, if beginning again may clear it.
+    pub(crate) fn contention(&self) -> Option<Obstacle> {
+        match self.kind() {
+            ErrorKind::Busy => Some(Obstacle::Busy),
+            ErrorKind::Serialization => Some(Obstacle::Aborted),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn sqlstate(&self) -> Option<String> {
+        self.database_error().and_then(sqlstate)
+    }
+
+    pub(crate) fn database_kind(&self) -> Option<DatabaseErrorKind> {
+        match self.database_error()? {
+            DieselError::DatabaseError(kind, _) => Some(*kind),
+            _ => None,
+        }
+    }
+}
+
+impl From<DieselError> for Error {
+    fn from(source: DieselError) -> Self {
+        let mut error = Self::of(classify(&source));
+        error.0.source = Some(Arc::new(source));
+        error
+    }
+}
+
+fn sqlstate(error: &DieselError) -> Option<String> {
+    match error {
+        DieselError::DatabaseError(_, information) => information.sqlstate().map(|state| state.to_string()),
+        _ => None,
+    }
+}
+
+fn classify(error: &DieselError) -> ErrorKind {
+    use DatabaseErrorKind::{
+        ClosedConnection, ReadOnlyTransaction, SerializationFailure, UnableToSendCommand,
+    };
+    match (error, sqlstate(error).as_deref()) {
+        (
+            DieselError::BrokenTransactionManager
+            | DieselError::DatabaseError(ClosedConnection | UnableToSendCommand, _),
+            _,
+        )
+        | (_, Some("57P01" | "57P02" | "57P03" | "25P03" | "25P04" | "70100")) => ErrorKind::ConnectionLost,
+        (_, Some(state)) if state.starts_with("08") => ErrorKind::ConnectionLost,
+        (DieselError::DatabaseError(SerializationFailure, _), _) | (_, Some("40001" | "40P01")) => {
+            ErrorKind::Serialization
+        }
+        (DieselError::DatabaseError(ReadOnlyTransaction, _), _) | (_, Some("25006")) => ErrorKind::ReadOnly,
+        (_, Some("25P02")) => ErrorKind::TransactionLost,
+        (_, Some("55P03")) => ErrorKind::Busy,
+        _ if crate::dialect::sqlite::is_busy(error) => ErrorKind::Busy,
+        _ => ErrorKind::Database,
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(operation) = self.operation() {
+            write!(f, "{operation}: ")?;
+        }
+        match &self.0.source {
+            Some(source) if self.kind() == ErrorKind::Database => write!(f, "a statement failed: {source}"),
+            _ => self.0.fault.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut error = f.debug_struct("Error");
+        error
+            .field("kind", &self.kind())
+            .field("message", &self.to_string())
+            .field("source", &self.0.source)
+            .finish()
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

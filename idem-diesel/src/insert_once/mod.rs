@@ -1,0 +1,160 @@
+//! An insert whose key is the business table's own unique index.
+
+mod query;
+mod steps;
+
+use diesel::connection::LoadConnection;
+use diesel::deserialize::FromSqlRow;
+use diesel::expression::QueryMetadata;
+use diesel::query_builder::{InsertStatement, Query, QueryFragment};
+use diesel::query_dsl::CompatibleType;
+use diesel::{Insertable, RunQueryDsl, Table};
+
+use self::query::Suffixed;
+pub use self::query::UniqueKey;
+use self::steps::{Step, Steps};
+#[cfg(feature = "__async")]
+use crate::AsyncIdemConnection;
+use crate::transaction::Loan;
+use crate::wire::block_on;
+use crate::{Error, ErrorKind, IdemConnection, connection};
+
+/// What [`insert_once`] found, with the row that has the key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[must_use = "the row may differ from the one that was to be inserted"]
+pub enum Insertion<Row> {
+    /// This call inserted the row.
+    Inserted(Row),
+    /// The row was there, and is the same.
+    Same(Row),
+    /// The key was there, with other values, which stay.
+    Different(Row),
+}
+
+impl<Row> Insertion<Row> {
+    /// The row, however it came to be there.
+    pub fn into_row(self) -> Row {
+        match self {
+            Self::Inserted(row) | Self::Same(row) | Self::Different(row) => row,
+        }
+    }
+
+    fn of(row: Option<Row>, is_new: bool, is_same: impl FnOnce(&Row) -> bool) -> Result<Self, Error> {
+        let row = row.ok_or_else(|| Error::of(ErrorKind::NoUniqueIndex))?;
+        Ok(match is_new {
+            true => Self::Inserted(row),
+            false if is_same(&row) => Self::Same(row),
+            false => Self::Different(row),
+        })
+    }
+}
+
+type Insert<T, K, V> = InsertStatement<T, <(K, V) as Insertable<T>>::Values>;
+type Columns<T, K> = <<K as UniqueKey<T>>::Query as Query>::SqlType;
+
+/// Inserts a row unless its key is there, where the table's own unique index is the key. It needs no `idem_keys`.
+///
+/// `key` is a tuple of `column.eq(value)`, one for each column of the index. `values` is the rest of the row, and
+/// `is_same` says whether a row that was there already has them. `Row` holds all of the table's columns.
+///
+/// It is safe in a race, and leaves a caller's transaction usable. A violation of any other index is an error.
+///
+/// ```
+/// # use diesel::prelude::*;
+/// use idem_diesel::{Insertion, insert_once};
+/// # diesel::table!(pledges (user_id, project_id) { user_id -> Integer, project_id -> Integer, cents -> Integer });
+/// # let conn = &mut SqliteConnection::establish(":memory:")?;
+/// # diesel::sql_query("CREATE TABLE pledges (user_id, project_id, cents, UNIQUE (user_id, project_id))").execute(conn)?;
+///
+/// #[derive(Queryable)]
+/// struct Pledge {
+///     user_id: i32,
+///     project_id: i32,
+///     cents: i32,
+/// }
+///
+/// let mut pledge = |cents: i32| {
+///     let key = (pledges::user_id.eq(7), pledges::project_id.eq(42));
+///     insert_once(conn, pledges::table, key, pledges::cents.eq(cents), |row: &Pledge| row.cents == cents)
+/// };
+/// assert!(matches!(pledge(500)?, Insertion::Inserted(_)));
+/// assert!(matches!(pledge(500)?, Insertion::Same(_)));
+/// assert!(matches!(pledge(900)?, Insertion::Different(Pledge { cents: 500, .. })));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn insert_once<C, T, K, V, Row>(
+    conn: &mut C,
+    table: T,
+    key: K,
+    values: V,
+    is_same: impl FnOnce(&Row) -> bool,
+) -> Result<Insertion<Row>, Error>
+where
+    C: IdemConnection + LoadConnection<Backend: QueryMetadata<Columns<T, K>> + 'static>,
+    T: Table + Copy,
+    K: UniqueKey<T, Query: Query + QueryFragment<C::Backend>> + Clone,
+    (K, V): Insertable<T>,
+    Insert<T, K, V>: QueryFragment<C::Backend>,
+    Columns<T, K>: CompatibleType<Row, C::Backend, SqlType = Columns<T, K>> + 'static,
+    Row: FromSqlRow<Columns<T, K>, C::Backend> + 'static,
+{
+    let select = key.clone().filter(table);
+    let insert = diesel::insert_into(table).values((key, values));
+    let (mut loan, mut steps, mut rows) = (Loan::new(conn, connection::wire), Steps::new(), Vec::new());
+    let mut step = block_on(steps.start(loan.tx()))?;
+    loop {
+        let count = match step {
+            Step::Insert(suffix) => Suffixed(&insert, suffix).execute(loan.conn),
+            Step::Select(suffix) => {
+                Suffixed(&select, suffix).load(loan.conn).map(|loaded| keep(&mut rows, loaded))
+            }
+            Step::Done { is_new } => return Insertion::of(rows.pop(), is_new, is_same),
+        };
+        step = block_on(steps.next(loan.tx(), count))?;
+    }
+}
+
+/// Like [`insert_once`], on an async connection.
+#[cfg(feature = "__async")]
+pub async fn insert_once_async<C, T, K, V, Row>(
+    conn: &mut C,
+    table: T,
+    key: K,
+    values: V,
+    is_same: impl FnOnce(&Row) -> bool,
+) -> Result<Insertion<Row>, Error>
+where
+    C: AsyncIdemConnection
+        + diesel_async::AsyncConnectionCore<Backend: QueryMetadata<Columns<T, K>> + 'static>,
+    T: Table + Copy,
+    K: UniqueKey<T, Query: Query + QueryFragment<C::Backend> + Sync> + Clone,
+    (K, V): Insertable<T>,
+    Insert<T, K, V>: QueryFragment<C::Backend> + Sync,
+    Columns<T, K>: CompatibleType<Row, C::Backend, SqlType = Columns<T, K>> + 'static,
+    Row: FromSqlRow<Columns<T, K>, C::Backend> + Send + 'static,
+{
+    use diesel_async::RunQueryDsl as Run;
+    use futures_util::FutureExt;
+
+    let select = key.clone().filter(table);
+    let insert = diesel::insert_into(table).values((key, values));
+    let (mut loan, mut steps, mut rows) = (Loan::new(conn, connection::async_wire), Steps::new(), Vec::new());
+    let mut step = steps.start(loan.tx()).await?;
+    loop {
+        // Boxing hides Diesel's types, whose lifetimes would keep the compiler from seeing that this is `Send`.
+        let count = match step {
+            Step::Insert(suffix) => Run::execute(Suffixed(&insert, suffix), loan.conn).boxed().await,
+            Step::Select(suffix) => Run::load(Suffixed(&select, suffix), loan.conn)
+                .boxed()
+                .await
+                .map(|loaded| keep(&mut rows, loaded)),
+            Step::Done { is_new } => return Insertion::of(rows.pop(), is_new, is_same),
+        };
+        step = steps.next(loan.tx(), count).await?;
+    }
+}
+
+fn keep<Row>(rows: &mut Vec<Row>, loaded: Vec<Row>) -> usize {
+    *rows = loaded;
+    rows.len()
+}

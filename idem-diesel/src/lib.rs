@@ -1,0 +1,127 @@
+//! Idempotent functions and web handlers on [Diesel](https://diesel.rs).
+//!
+//! For one scope, operation and key, the writes that a function makes on its connection commit at most once
+//! while the record lives, and always together with the stored response.
+//!
+//! ```
+//! use diesel::prelude::*;
+//! use idem_diesel::{Conflict, Error, idempotent};
+//!
+//! #[idempotent(key = (user_id, project_id))]
+//! fn pledge(conn: &mut SqliteConnection, user_id: i32, project_id: i32, cents: i32) -> Result<i32, Error> {
+//!     let pledge = (pledges::user_id.eq(user_id), pledges::project_id.eq(project_id), pledges::cents.eq(cents));
+//!     Ok(diesel::insert_into(pledges::table).values(pledge).returning(pledges::id).get_result(conn)?)
+//! }
+//! # diesel::table!(pledges { id -> Integer, user_id -> Integer, project_id -> Integer, cents -> Integer });
+//! # let conn = &mut SqliteConnection::establish(":memory:")?;
+//! # diesel::sql_query("CREATE TABLE pledges (id INTEGER PRIMARY KEY, user_id, project_id, cents)").execute(conn)?;
+//!
+//! idem_diesel::install(conn)?;
+//! let id = pledge(conn, 7, 42, 500)?; // runs
+//! assert_eq!(pledge(conn, 7, 42, 500)?, id); // replays
+//! assert_eq!(pledge(conn, 7, 42, 900).unwrap_err().conflict(), Some(Conflict::Mismatch));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Outside the promise are writes on another connection, calls to other systems, and a body that ends the
+//! transaction itself.
+//!
+//! | To | Use |
+//! |---|---|
+//! | make a function idempotent | [`#[idempotent]`](idempotent), or [`Operation`] without a macro |
+//! | serve `Idempotency-Key` | the modules `axum` and `actix` |
+//! | consume many events at once | [`Operation::run_batch`] |
+//! | rely on your own unique index | [`insert_once`] |
+//! | set up and watch the table | [`install`], [`check`], [`records`], [`Reaper`] |
+//!
+//! # Features
+//!
+//! All are off by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite`, `postgres`, `mysql`, `mariadb` | Diesel's connection |
+//! | `async-sqlite`, `async-postgres`, `async-mysql`, `async-mariadb` | diesel-async's connection |
+//! | `r2d2`, `deadpool`, `bb8` | that pool, for `pool = ..` |
+//! | `axum`, `actix` | that framework's attribute and extractor |
+//! | `signed-keys` | `KeyIssuer`, for keys that the server issues |
+//! | `tracing`, `metrics` | the outcome and duration of each call |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+// Each backend leaves some shared code unused. The build with every one of them finds what is really dead.
+#![cfg_attr(
+    not(all(
+        feature = "async-sqlite",
+        feature = "async-postgres",
+        feature = "async-mysql",
+        feature = "mariadb"
+    )),
+    allow(dead_code, unused_imports, unused_macros)
+)]
+
+mod admin;
+mod connection;
+mod dialect;
+mod error;
+mod insert_once;
+mod name;
+mod operation;
+mod pool;
+mod run;
+mod transaction;
+#[cfg(feature = "__web")]
+mod web;
+mod wire;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use idem_core::call::Call;
+pub use idem_core::canonical::RawBody;
+pub use idem_core::fault::{Conflict, ErrorKind};
+#[cfg(feature = "__web")]
+#[cfg_attr(docsrs, doc(cfg(any(feature = "axum", feature = "actix"))))]
+pub use idem_core::http::{Problem, Reply};
+pub use idem_core::identity::Identity;
+pub use idem_core::options::{Isolation, OnError};
+pub use idem_core::outcome::{Outcome, Storable};
+pub use idem_core::settings::{AlreadyApplied, Settings};
+#[cfg(feature = "signed-keys")]
+pub use idem_core::signed::{IssueError, KeyIssuer};
+#[doc = include_str!("attribute.md")]
+pub use idem_macros::idempotent;
+
+#[cfg(feature = "__async")]
+pub use self::admin::reaper::AsyncReaperHandle;
+pub use self::admin::reaper::{Reaper, ReaperHandle};
+pub use self::admin::records;
+pub use self::admin::schema::{check, install, sql};
+#[cfg(feature = "__async")]
+pub use self::admin::schema::{check_async, install_async};
+#[cfg(feature = "__async")]
+pub use self::connection::{AsyncHandle, AsyncIdemConnection};
+pub use self::connection::{Handle, IdemConnection};
+pub use self::error::Error;
+#[cfg(feature = "__async")]
+pub use self::insert_once::insert_once_async;
+pub use self::insert_once::{Insertion, UniqueKey, insert_once};
+pub use self::name::Name;
+pub use self::operation::{Fallible, FromIdemError, Operation};
+#[cfg(feature = "__async")]
+pub use self::pool::AsyncPool;
+pub use self::pool::{Pool, PoolError};
+#[cfg(feature = "actix")]
+pub use self::web::actix;
+#[cfg(feature = "axum")]
+pub use self::web::axum;
+
+/// The text under which a key, a scope or a request is stored, for use in a SQL prompt.
+///
+/// ```
+/// assert_eq!(idem_diesel::canonical_form(&(7, "ab"))?, r#"[7,"ab"]"#);
+/// # Ok::<(), idem_diesel::Error>(())
+/// ```
+pub fn canonical_form<T: serde::Serialize + ?Sized>(value: &T) -> Result<String, Error> {
+    idem_core::canonical::text(value).map_err(Error::of)
+}

@@ -1,0 +1,76 @@
+//! Operations' names, and the check that default ones do not clash.
+
+use std::borrow::Cow;
+use std::sync::OnceLock;
+
+use idem_core::fault::{ErrorKind, Fault};
+
+/// The name under which an operation's records are stored. Any `&'static str` or `String` converts to one.
+#[derive(Debug, Clone)]
+pub struct Name {
+    pub(crate) text: Cow<'static, str>,
+    pub(crate) clash: Option<&'static Fault>,
+}
+
+impl From<&'static str> for Name {
+    fn from(text: &'static str) -> Self {
+        Self { text: text.into(), clash: None }
+    }
+}
+
+impl From<String> for Name {
+    fn from(text: String) -> Self {
+        Self { text: text.into(), clash: None }
+    }
+}
+
+/// A function that goes by its default name.
+#[derive(Debug)]
+pub struct Site {
+    module: &'static str,
+    function: &'static str,
+    location: &'static str,
+    resolved: OnceLock<(String, Option<Fault>)>,
+}
+
+/// A [`Site`] in the program's list of them.
+#[derive(Debug)]
+pub struct Registered(pub &'static Site);
+
+inventory::collect!(Registered);
+
+impl Site {
+    /// `location` is the file and the line.
+    pub const fn new(module: &'static str, function: &'static str, location: &'static str) -> Self {
+        Self { module, function, location, resolved: OnceLock::new() }
+    }
+
+    /// `crate::function`, which survives a move between modules.
+    pub fn name(&'static self) -> Name {
+        let (text, clash) = self.resolved.get_or_init(|| {
+            let (krate, function) = self.parts();
+            let twin = sites().find(|other| !std::ptr::eq(*other, self) && other.parts() == self.parts());
+            let both = twin.map(|twin| format!("{} and {}", self.describe(), twin.describe()));
+            (format!("{krate}::{function}"), both.map(|both| Fault::new(ErrorKind::NameClash, both)))
+        });
+        Name { text: text.into(), clash: clash.as_ref() }
+    }
+
+    fn parts(&self) -> (&str, &str) {
+        let krate = self.module.split_once("::").map_or(self.module, |(krate, _)| krate);
+        (krate.trim_start_matches("r#"), self.function)
+    }
+
+    fn describe(&self) -> String {
+        format!("`{}::{}` at {}", self.module, self.function, self.location)
+    }
+}
+
+fn sites() -> impl Iterator<Item = &'static Site> {
+    inventory::iter::<Registered>.into_iter().map(|registered| registered.0)
+}
+
+/// Fails if any two functions in the program have the same default name.
+pub(crate) fn check_all() -> Result<(), Fault> {
+    sites().find_map(|site| site.name().clash).cloned().map_or(Ok(()), Err)
+}

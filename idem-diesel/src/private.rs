@@ -1,0 +1,50 @@
+//! What the attribute's expansion calls. None of it is public API.
+
+#[cfg(feature = "actix")]
+pub use actix_web::{HttpRequest as ActixRequest, HttpResponse as ActixResponse};
+#[cfg(feature = "axum")]
+pub use axum::response::Response as AxumResponse;
+pub use inventory;
+
+use crate::Identity;
+pub use crate::name::{Registered, Site};
+#[cfg(feature = "__web")]
+pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call, future};
+
+/// Registers the function under its default name, and gives that name.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __default_name {
+    ($function:literal) => {{
+        static SITE: $crate::__private::Site = $crate::__private::Site::new(
+            ::core::module_path!(),
+            $function,
+            ::core::concat!(::core::file!(), ":", ::core::line!()),
+        );
+        $crate::__private::inventory::submit!($crate::__private::Registered(&SITE));
+        SITE.name()
+    }};
+}
+
+/// `Serialize`, with advice that fits an argument.
+#[diagnostic::on_unimplemented(
+    message = "this argument cannot be fingerprinted, as `{Self}` is not `Serialize`",
+    label = "a retry must repeat this argument, so it needs `Serialize`",
+    note = "if it is state or a trace id and no part of the request, name it in `skip(..)`"
+)]
+pub trait Argument {
+    /// Adds the argument to the fingerprint.
+    fn add_to(&self, identity: Identity) -> Identity;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: serde::Serialize + ?Sized> Argument for T {
+    fn add_to(&self, identity: Identity) -> Identity {
+        identity.argument(self)
+    }
+}
+
+/// Adds an argument to the fingerprint.
+pub fn argument<T: Argument + ?Sized>(identity: Identity, value: &T) -> Identity {
+    value.add_to(identity)
+}

@@ -1,0 +1,130 @@
+//! One call, from top to bottom: `enter` claims the key, the caller runs the body, and `leave` commits.
+
+use std::time::Duration;
+
+use idem_core::claim::{Next, Obstacle};
+use idem_core::identity::Identity;
+use idem_core::options::Options;
+use idem_core::record::Stored;
+
+use super::codec::Ending;
+use super::ticket::{self, Ticket};
+use crate::dialect::{Claim, addressing};
+use crate::transaction::Transaction;
+use crate::wire::Pending;
+use crate::{Error, Name};
+
+pub(super) struct Attempt<'a> {
+    pub(super) ticket: Ticket,
+    options: &'a Options,
+    /// Whether the body's writes may have to be undone while its record stays.
+    stores_errors: bool,
+}
+
+pub(super) enum Entry {
+    /// The transaction is open, and the key is ours.
+    Run,
+    Replay(Stored),
+    /// Nothing is open. Enter again after this long.
+    Pause(Duration),
+}
+
+impl<'a> Attempt<'a> {
+    pub(super) fn new(
+        name: &Name,
+        options: &'a Options,
+        stores_errors: bool,
+        identity: Identity,
+    ) -> Result<Self, Error> {
+        Ok(Self { ticket: Ticket::new(name, options, identity).map_err(Error::of)?, options, stores_errors })
+    }
+
+    pub(super) fn enter<'t>(&'t mut self, mut tx: Transaction<'t>) -> Pending<'t, Result<Entry, Error>> {
+        Box::pin(async move {
+            ticket::survey(&mut tx, self.options)?;
+            loop {
+                let obstacle = match self.claim(&mut tx).await {
+                    Ok(None) => return Ok(Entry::Run),
+                    Ok(Some(obstacle)) => obstacle,
+                    Err(error) => return Err(tx.fail(error).await),
+                };
+                match self.ticket.decide(obstacle, tx.is_nested())? {
+                    Next::Replay(stored) => return Ok(Entry::Replay(stored)),
+                    Next::Retry(Duration::ZERO) => {}
+                    Next::Retry(pause) => return Ok(Entry::Pause(pause)),
+                }
+            }
+        })
+    }
+
+    /// Leaves the transaction ready for the body, or closes it and says what stood in the way.
+    async fn claim(&mut self, tx: &mut Transaction<'_>) -> Result<Option<Obstacle>, Error> {
+        let obstacle = match self.begin_and_insert(tx).await {
+            Ok(Claim::Won(place)) => {
+                self.ticket.admit(place)?;
+                if self.stores_errors || self.ticket.intent.is_none() {
+                    tx.mark().await?;
+                }
+                return Ok(None);
+            }
+            Ok(Claim::Lost(obstacle)) => obstacle,
+            Err(error) => error.contention().ok_or(error)?,
+        };
+        tx.rollback().await?;
+        match (obstacle, &self.ticket.intent) {
+            (Obstacle::Busy, Some(intent)) => {
+                tx.dialect().identify_holder(tx, &intent.address).await.map(Some)
+            }
+            (obstacle, _) => Ok(Some(obstacle)),
+        }
+    }
+
+    async fn begin_and_insert(&self, tx: &mut Transaction<'_>) -> Result<Claim, Error> {
+        let Some(bid) = self.ticket.bid() else {
+            tx.begin(self.options.isolation).await?;
+            return Ok(Claim::Won(None));
+        };
+        if let Some(peek) = tx.dialect().peek().filter(|_| !bid.evicts && !tx.is_nested())
+            && let Some(found) = tx.load_one(addressing(peek, &bid.intent.address)).await?.found()
+        {
+            return Ok(Claim::Lost(Obstacle::Record(found)));
+        }
+        tx.begin_ahead(self.options.isolation).await?;
+        tx.dialect().claim(tx, bid).await
+    }
+
+    /// Ends the transaction. After `Ok`, the ending has happened just as it says.
+    pub(super) fn leave<'t>(
+        &'t self,
+        mut tx: Transaction<'t>,
+        ending: &'t Ending,
+    ) -> Pending<'t, Result<(), Error>> {
+        Box::pin(async move {
+            match self.finish(&mut tx, ending).await {
+                Ok(()) => Ok(()),
+                Err(error) => Err(tx.fail(error).await),
+            }
+        })
+    }
+
+    async fn finish(&self, tx: &mut Transaction<'_>, ending: &Ending) -> Result<(), Error> {
+        self.ticket.check_hooks(tx, ending)?;
+        match self.ticket.completion(ending) {
+            Some(completion) => {
+                if ending.keeps_writes {
+                    tx.check_balance()?
+                } else {
+                    tx.undo().await?
+                }
+                tx.dialect().store_and_commit(tx, completion).await
+            }
+            // With no record to store, only the mark can show that the transaction has failed.
+            None if ending.keeps_writes => {
+                tx.check_balance()?;
+                tx.advance_mark().await?;
+                tx.commit().await
+            }
+            None => tx.rollback().await,
+        }
+    }
+}

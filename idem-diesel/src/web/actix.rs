@@ -1,0 +1,226 @@
+//! `Idempotency-Key` for actix-web.
+//!
+//! ```
+//! use actix_web::{App, HttpResponse, Responder, post, test, web};
+//! use diesel::{SqliteConnection, r2d2};
+//! use idem_diesel::actix::{IdempotencyKey, idempotent};
+//!
+//! type Pool = r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>;
+//!
+//! #[idempotent(key = key, scope = (), pool = pool)]
+//! #[post("/payments")]
+//! fn pay(pool: web::Data<Pool>, key: IdempotencyKey, cents: web::Json<i64>, conn: &mut SqliteConnection) -> impl Responder {
+//!     HttpResponse::Created()
+//! }
+//!
+//! # #[actix_web::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let pool = Pool::builder().max_size(1).build(r2d2::ConnectionManager::new(":memory:"))?;
+//! # idem_diesel::install(&mut pool.get()?)?;
+//! let app = test::init_service(App::new().app_data(web::Data::new(pool)).service(pay)).await;
+//!
+//! let request = |cents| test::TestRequest::post().uri("/payments").insert_header(("idempotency-key", "abc")).set_json(cents);
+//! assert_eq!(request(500).send_request(&app).await.status(), 201);
+//! assert!(request(500).send_request(&app).await.headers().contains_key("idempotent-replayed"));
+//! assert_eq!(request(900).send_request(&app).await.status(), 422);
+//! # Ok(()) }
+//! ```
+
+use std::fmt;
+use std::future::{Ready, ready};
+use std::pin::Pin;
+
+use actix_web::body::{BoxBody, MessageBody};
+use actix_web::dev::Payload;
+use actix_web::error::InternalError;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{HeaderName, HeaderValue};
+use actix_web::test::TestRequest;
+use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
+use idem_core::http::{self, Problem, Reply};
+/// Makes an actix-web handler idempotent. It takes the options of [`#[idempotent]`](crate::idempotent).
+///
+/// The body returns any `Responder`. The outward function takes an `HttpRequest` as its last argument, and returns
+/// an `HttpResponse`. An `Err`, or a status from 400 up, commits nothing by default. A plain `fn` runs on the
+/// blocking pool. With `pool`, a call finishes even if its client hangs up.
+pub use idem_macros::idempotent_actix as idempotent;
+
+pub use super::key::IdempotencyKey;
+use super::{Answered, Wrapper};
+use crate::run::Format;
+use crate::{Error, Name, OnError, Operation};
+
+/// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
+///
+/// With [`detach`] or [`blocking`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
+pub fn operation<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
+    super::operation(name.into(), super::replaying())
+}
+
+/// Like [`operation`], but it stores no response, and answers duplicates with a 409.
+pub fn rejecting<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
+    super::operation(name.into(), Format::DONE)
+}
+
+impl<'a> Operation<'a, Answer> {
+    /// Chooses what becomes of a failed request by its status. A 5xx is always released.
+    pub fn on_error_status(self, choose: impl Fn(StatusCode) -> OnError + Send + Sync + 'a) -> Self {
+        super::on_error(self, move |status| StatusCode::from_u16(status).map_or(OnError::Release, &choose))
+    }
+}
+
+/// Runs a call in a task of its own, so that it finishes even if the client hangs up.
+pub async fn detach(call: impl Future<Output = Answer> + 'static) -> HttpResponse {
+    respond(super::join(actix_web::rt::spawn(super::in_span(call))).await)
+}
+
+/// Runs a sync call on the blocking pool, where it finishes even if the client hangs up.
+///
+/// Neither a request nor a response of actix's can change threads. So the call gets a copy of the request's
+/// method, URI and headers, and its response loses any extensions.
+pub fn blocking<F>(request: &HttpRequest, call: F) -> impl Future<Output = HttpResponse> + use<F>
+where
+    F: FnOnce(HttpRequest) -> Answer + Send + 'static,
+{
+    let (method, uri, headers) =
+        (request.method().clone(), request.uri().to_string(), request.headers().clone());
+    let task = super::spawn_blocking(move || {
+        // `TestRequest` is actix's only way to make a request.
+        let request =
+            headers.into_iter().fold(TestRequest::with_uri(&uri).method(method), TestRequest::append_header);
+        let (reply, _, error) = call(request.to_http_request()).0.into_reply();
+        (reply, error)
+    });
+    async {
+        match super::join(task).await {
+            Ok((reply, error)) => response(reply, None, error),
+            Err(error) => respond(Err(error)),
+        }
+    }
+}
+
+fn respond(answer: Result<Answer, Error>) -> HttpResponse {
+    answer.unwrap_or_else(|error| Answer(Answered::Refused(error))).into()
+}
+
+/// A whole response: a handler's, a replay, or one of idem's own.
+///
+/// idem's own carry their [`Error`] as an extension, for middleware that logs.
+#[must_use]
+pub struct Answer(Answered<HttpResponse<()>>);
+
+impl Answer {
+    /// Reads a handler's response to its end.
+    pub fn of(
+        request: &HttpRequest,
+        result: Result<impl Responder, impl Into<actix_web::Error>>,
+    ) -> Pin<Box<dyn Future<Output = Self>>> {
+        let returned_err = result.is_err();
+        Self::read(result.respond_to(request).map_into_boxed_body(), returned_err)
+    }
+
+    /// Like [`of`](Self::of), inside [`blocking`].
+    pub fn of_blocking(
+        request: &HttpRequest,
+        result: Result<impl Responder, impl Into<actix_web::Error>>,
+    ) -> Self {
+        pollster::block_on(Self::of(request, result))
+    }
+
+    fn read(response: HttpResponse, returned_err: bool) -> Pin<Box<dyn Future<Output = Self>>> {
+        let (parts, mut body) = response.into_parts();
+        let head = Reply::new(parts.status().as_u16(), []);
+        let head = parts
+            .headers()
+            .iter()
+            .fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
+        let chunks = futures_util::stream::poll_fn(move |context| Pin::new(&mut body).poll_next(context));
+        Box::pin(async move { Self(Answered::collect(head, returned_err, parts, chunks).await) })
+    }
+}
+
+impl Wrapper for Answer {
+    type Extra = HttpResponse<()>;
+
+    fn wrap(answered: Answered<HttpResponse<()>>) -> Self {
+        Self(answered)
+    }
+
+    fn answered(&self) -> &Answered<HttpResponse<()>> {
+        &self.0
+    }
+}
+
+impl From<Answer> for HttpResponse {
+    fn from(answer: Answer) -> Self {
+        let (reply, original, error) = answer.0.into_reply();
+        response(reply, original, error)
+    }
+}
+
+impl Responder for Answer {
+    type Body = BoxBody;
+
+    fn respond_to(self, _: &HttpRequest) -> HttpResponse {
+        self.into()
+    }
+}
+
+impl fmt::Debug for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Answer").finish_non_exhaustive()
+    }
+}
+
+/// idem's own answer to an error, for a handler that calls a plain idempotent function.
+impl ResponseError for Error {
+    fn status_code(&self) -> StatusCode {
+        self.error_response().status()
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        respond(Err(self.clone()))
+    }
+}
+
+/// `original` is the handler's own head, which keeps its error and extensions for middleware.
+fn response(reply: Reply, original: Option<HttpResponse<()>>, error: Option<Error>) -> HttpResponse {
+    let (status, headers, body) = http::into_parts(reply);
+    let head = original.or_else(|| {
+        let mut head = HttpResponse::with_body(StatusCode::from_u16(status).ok()?, ());
+        for (name, value) in headers {
+            head.headers_mut().append(HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?);
+        }
+        Some(head)
+    });
+    let Some(mut head) = head else { return HttpResponse::InternalServerError().finish() };
+    if let Some(error) = error {
+        head.extensions_mut().insert(error);
+    }
+    head.set_body(body).map_into_boxed_body()
+}
+
+fn parse_key(request: &HttpRequest) -> Result<Option<String>, Problem> {
+    http::parse_key(request.headers().get_all(http::KEY_HEADER).map(HeaderValue::as_bytes))
+}
+
+impl FromRequest for IdempotencyKey {
+    type Error = actix_web::Error;
+    type Future = Ready<Result<Self, actix_web::Error>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(parse_key(request).and_then(http::require_key).map(Self).map_err(|problem| {
+            InternalError::from_response(
+                problem.code().to_owned(),
+                response(http::answer(&problem), None, None),
+            )
+            .into()
+        }))
+    }
+}
+
+/// The 400 for a bad header under `Option<IdempotencyKey>`, which actix turns into `None` like a missing one.
+///
+/// The attribute asks this before it runs a call without a key.
+pub(super) fn reject_bad_key(request: &HttpRequest) -> Option<HttpResponse> {
+    parse_key(request).err().map(|problem| response(http::answer(&problem), None, None))
+}

@@ -1,0 +1,188 @@
+//! `Idempotency-Key` for axum.
+//!
+//! ```
+//! use axum::extract::State;
+//! use axum::http::StatusCode;
+//! use axum::{Json, Router, routing::post};
+//! use diesel::{SqliteConnection, r2d2};
+//! use idem_diesel::axum::{IdempotencyKey, idempotent};
+//!
+//! type Pool = r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>;
+//!
+//! #[idempotent(key = key, scope = (), pool = pool)]
+//! fn pay(State(pool): State<Pool>, key: IdempotencyKey, Json(cents): Json<i64>, conn: &mut SqliteConnection) -> StatusCode {
+//!     StatusCode::CREATED
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let pool = Pool::builder().max_size(1).build(r2d2::ConnectionManager::new(":memory:"))?;
+//! # idem_diesel::install(&mut pool.get()?)?;
+//! let router: Router = Router::new().route("/payments", post(pay)).with_state(pool.clone());
+//!
+//! let send = |cents| pay(State(pool.clone()), "abc".into(), Json(cents));
+//! assert_eq!(send(500).await.status(), 201);
+//! assert_eq!(send(500).await.headers()["idempotent-replayed"], "true");
+//! assert_eq!(send(900).await.status(), 422);
+//! # Ok(()) }
+//! ```
+
+use std::fmt;
+use std::pin::Pin;
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, OptionalFromRequestParts};
+use axum::http::request::Parts;
+use axum::http::{Extensions, StatusCode};
+use axum::response::{IntoResponse, Response};
+use idem_core::http::{self, Problem, Reply};
+/// Makes an axum handler idempotent. It takes the options of [`#[idempotent]`](crate::idempotent).
+///
+/// The body returns anything that is `IntoResponse`, and the outward function an `axum::response::Response`. An
+/// `Err`, or a status from 400 up, commits nothing by default. A plain `fn` runs on the blocking pool. With `pool`,
+/// a call finishes even if its client hangs up. `#[axum::debug_handler]` goes below this attribute.
+pub use idem_macros::idempotent_axum as idempotent;
+
+pub use super::key::IdempotencyKey;
+use super::{Answered, Wrapper};
+use crate::run::Format;
+use crate::{Name, OnError, Operation};
+
+/// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
+///
+/// With [`detach`] or [`blocking`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
+pub fn operation<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
+    super::operation(name.into(), super::replaying())
+}
+
+/// Like [`operation`], but it stores no response, and answers duplicates with a 409.
+pub fn rejecting<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
+    super::operation(name.into(), Format::DONE)
+}
+
+impl<'a> Operation<'a, Answer> {
+    /// Chooses what becomes of a failed request by its status. A 5xx is always released.
+    pub fn on_error_status(self, choose: impl Fn(StatusCode) -> OnError + Send + Sync + 'a) -> Self {
+        super::on_error(self, move |status| StatusCode::from_u16(status).map_or(OnError::Release, &choose))
+    }
+}
+
+/// Runs a call in a task of its own, so that it finishes even if the client hangs up.
+pub async fn detach(call: impl Future<Output = Answer> + Send + 'static) -> Response {
+    respond(super::join(tokio::spawn(super::in_span(call))).await)
+}
+
+/// Runs a sync call on the blocking pool, where it finishes even if the client hangs up.
+pub async fn blocking(call: impl FnOnce() -> Answer + Send + 'static) -> Response {
+    respond(super::join(super::spawn_blocking(call)).await)
+}
+
+fn respond(answer: Result<Answer, crate::Error>) -> Response {
+    answer.unwrap_or_else(|error| Answer(Answered::Refused(error))).into()
+}
+
+/// A whole response: a handler's, a replay, or one of idem's own.
+///
+/// idem's own carry their [`Error`](crate::Error) as an extension, for middleware that logs.
+#[must_use]
+pub struct Answer(Answered<Extensions>);
+
+impl Answer {
+    /// Reads a handler's response to its end.
+    pub fn of(
+        result: Result<impl IntoResponse, impl IntoResponse>,
+    ) -> Pin<Box<dyn Future<Output = Self> + Send>> {
+        let returned_err = result.is_err();
+        Self::read(result.into_response(), returned_err)
+    }
+
+    /// Like [`of`](Self::of), inside [`blocking`].
+    pub fn of_blocking(result: Result<impl IntoResponse, impl IntoResponse>) -> Self {
+        pollster::block_on(Self::of(result))
+    }
+
+    fn read(response: Response, returned_err: bool) -> Pin<Box<dyn Future<Output = Self> + Send>> {
+        let (parts, body) = response.into_parts();
+        let head = Reply::new(parts.status.as_u16(), []);
+        let head = parts
+            .headers
+            .iter()
+            .fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
+        Box::pin(async move {
+            Self(Answered::collect(head, returned_err, parts.extensions, body.into_data_stream()).await)
+        })
+    }
+}
+
+impl Wrapper for Answer {
+    type Extra = Extensions;
+
+    fn wrap(answered: Answered<Extensions>) -> Self {
+        Self(answered)
+    }
+
+    fn answered(&self) -> &Answered<Extensions> {
+        &self.0
+    }
+}
+
+impl From<Answer> for Response {
+    fn from(answer: Answer) -> Self {
+        let (reply, extensions, error) = answer.0.into_reply();
+        let mut response = response(reply);
+        *response.extensions_mut() = extensions.unwrap_or_default();
+        if let Some(error) = error {
+            response.extensions_mut().insert(error);
+        }
+        response
+    }
+}
+
+impl IntoResponse for Answer {
+    fn into_response(self) -> Response {
+        self.into()
+    }
+}
+
+impl fmt::Debug for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Answer").finish_non_exhaustive()
+    }
+}
+
+/// idem's own answer to an error, for a handler that calls a plain idempotent function.
+impl IntoResponse for crate::Error {
+    fn into_response(self) -> Response {
+        respond(Err(self))
+    }
+}
+
+fn response(reply: Reply) -> Response {
+    let (status, headers, body) = http::into_parts(reply);
+    let head = headers
+        .into_iter()
+        .fold(Response::builder().status(status), |head, (name, value)| head.header(name, value));
+    head.body(Body::from(body)).unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+fn parse_key(parts: &Parts) -> Result<Option<String>, Problem> {
+    http::parse_key(parts.headers.get_all(http::KEY_HEADER).iter().map(AsRef::as_ref))
+}
+
+impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
+        parse_key(parts)
+            .and_then(http::require_key)
+            .map(Self)
+            .map_err(|problem| response(http::answer(&problem)))
+    }
+}
+
+impl<S: Sync> OptionalFromRequestParts<S> for IdempotencyKey {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Response> {
+        parse_key(parts).map(|key| key.map(Self)).map_err(|problem| response(http::answer(&problem)))
+    }
+}

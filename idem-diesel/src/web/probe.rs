@@ -1,0 +1,111 @@
+//! Lets the expansion treat some types specially without knowing their names: an inherent method is chosen
+//! before a trait's method of the same name.
+
+use std::convert::Infallible;
+
+use crate::RawBody;
+
+/// An extractor, whose `content` is what a retry must repeat.
+#[derive(Debug)]
+pub struct Extracted<'a, T: ?Sized>(pub &'a T);
+
+/// The `content` of anything else is the value itself.
+pub trait AnyExtracted {
+    /// What is fingerprinted.
+    type Content;
+
+    /// Gives it.
+    fn content(self) -> Self::Content;
+
+    /// Nothing else hides a rejection.
+    #[cfg(feature = "actix")]
+    fn rejection(&self, _: &actix_web::HttpRequest) -> Option<actix_web::HttpResponse> {
+        None
+    }
+}
+
+impl<'a, T: ?Sized> AnyExtracted for Extracted<'a, T> {
+    type Content = &'a T;
+
+    fn content(self) -> &'a T {
+        self.0
+    }
+}
+
+macro_rules! see_through {
+    ($($feature:literal => $($wrapper:ty),*;)*) => {$($(
+        #[cfg(feature = $feature)]
+        impl<'a, T> Extracted<'a, $wrapper> {
+            /// The extracted value.
+            pub fn content(self) -> &'a T {
+                self.0
+            }
+        }
+
+        #[cfg(feature = $feature)]
+        impl<'a, T> Extracted<'a, Option<$wrapper>> {
+            /// The extracted value.
+            pub fn content(self) -> Option<&'a T> {
+                self.0.as_deref()
+            }
+        }
+    )*)*};
+}
+
+see_through! {
+    "axum" => axum::Json<T>, axum::Form<T>, axum::extract::Path<T>, axum::extract::Query<T>, axum::Extension<T>;
+    "actix" => actix_web::web::Json<T>, actix_web::web::Form<T>, actix_web::web::Path<T>, actix_web::web::Query<T>;
+}
+
+impl<'a> Extracted<'a, bytes::Bytes> {
+    /// The body, as JSON if it is that.
+    pub fn content(self) -> RawBody<'a> {
+        RawBody::new(self.0)
+    }
+}
+
+#[cfg(feature = "actix")]
+impl Extracted<'_, Option<super::key::IdempotencyKey>> {
+    /// The 400 that actix's `Option` swallowed.
+    pub fn rejection(&self, request: &actix_web::HttpRequest) -> Option<actix_web::HttpResponse> {
+        super::actix::reject_bad_key(request)
+    }
+}
+
+/// What a handler's body returned, which may be a `Result`.
+#[derive(Debug)]
+pub struct Returned<T>(pub T);
+
+impl<T, E> Returned<Result<T, E>> {
+    /// The result itself.
+    pub fn into_result(self) -> Result<T, E> {
+        self.0
+    }
+}
+
+/// Anything else is a success.
+pub trait AnyReturned {
+    /// The returned type.
+    type Value;
+
+    /// Wraps it in `Ok`.
+    fn into_result(self) -> Result<Self::Value, Infallible>;
+}
+
+impl<T> AnyReturned for Returned<T> {
+    type Value = T;
+
+    fn into_result(self) -> Result<T, Infallible> {
+        Ok(self.0)
+    }
+}
+
+/// Gives an async block its type up front, so that `?` and coercions work as in a function.
+pub fn future<T, F: Future<Output = T>>(body: F) -> F {
+    body
+}
+
+/// Calls a body, whose `return` must not skip the commit.
+pub fn call<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
