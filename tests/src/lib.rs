@@ -1,1 +1,4 @@
-//! What the suites share.
+//! The suites are in `tests`, and the benchmark in `benches`.
+
+#[cfg(all(doctest, feature = "full"))]
+mod manual;

@@ -1,0 +1,1 @@
+//! Compiles every snippet of the manual.
