@@ -2,3 +2,5 @@
 
 #[cfg(all(doctest, feature = "full"))]
 mod manual;
+#[cfg(feature = "full")]
+pub mod proxy;
