@@ -1,0 +1,51 @@
+//! An order service, an outbox relay and a stock service, joined by NATS JetStream.
+//!
+//! ```sh
+//! cargo run --features events --example orders
+//! ```
+//!
+//! Every hop may repeat itself, and the stock still comes out exact. This needs `nats-server` installed.
+
+mod broker;
+mod database;
+mod demo;
+mod event;
+mod relay;
+mod server;
+mod shop;
+mod stock;
+
+use std::path::Path;
+
+use crate::broker::Broker;
+use crate::relay::Relay;
+use crate::server::Server;
+use crate::shop::Shop;
+use crate::stock::Stock;
+
+const USAGE: &str = "usage:
+  orders                          every role once, on a broker of its own
+  orders demo URL                 the same, on the broker at URL
+  orders shop FOLDER              serves requests from standard input, one JSON object a line
+  orders relay FOLDER URL STREAM  publishes the outbox until it is stopped
+  orders stock FOLDER URL STREAM  consumes events until it is stopped";
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] => {
+            let server = Server::start()?;
+            demo::run(&server.url()?).await
+        }
+        ["demo", url] => demo::run(url).await,
+        ["shop", folder] => Shop::open(Path::new(folder))?.run(std::io::stdin().lock()),
+        ["relay", folder, url, stream] => {
+            Relay::open(Path::new(folder), Broker::connect(url, stream).await?)?.run().await
+        }
+        ["stock", folder, url, stream] => {
+            Stock::open(Path::new(folder), &Broker::connect(url, stream).await?).await?.run().await
+        }
+        _ => anyhow::bail!(USAGE),
+    }
+}

@@ -1,0 +1,38 @@
+//! A stand-in for a payment provider. Like a real one, it makes one charge for each `Idempotency-Key`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use idem_diesel::axum::IdempotencyKey;
+use tokio::sync::Mutex;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub requests: usize,
+    /// The id of each key's charge.
+    pub charges: HashMap<String, String>,
+}
+
+pub fn router(ledger: Arc<Mutex<Ledger>>) -> Router {
+    Router::new().route("/charges", post(charge)).with_state(ledger)
+}
+
+async fn charge(
+    State(ledger): State<Arc<Mutex<Ledger>>>,
+    key: IdempotencyKey,
+    Json(cents): Json<i64>,
+) -> String {
+    let mut ledger = ledger.lock().await;
+    ledger.requests += 1;
+    if let Some(id) = ledger.charges.get(key.as_str()) {
+        println!("  provider: knows this key, and answers {id} again");
+        return id.clone();
+    }
+    let id = format!("ch_{}", ledger.charges.len() + 1);
+    println!("  provider: charges {cents} cents as {id}");
+    ledger.charges.insert(key.as_str().into(), id.clone());
+    id
+}

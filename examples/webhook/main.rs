@@ -1,0 +1,65 @@
+//! A webhook receiver that checks a Standard Webhooks signature and time window, and keys on the message id.
+//!
+//! ```sh
+//! cargo run --features events --example webhook
+//! ```
+//!
+//! `receiver.rs` and `signature.rs` are the parts to copy. This file plays the sender.
+
+mod receiver;
+mod signature;
+
+use diesel::connection::SimpleConnection;
+use diesel::prelude::*;
+use diesel::r2d2::{ConnectionManager, Pool};
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+
+use crate::receiver::{App, credits};
+use crate::signature::Secret;
+
+/// A real secret comes from the sender, and stays out of the source.
+const SECRET: &str = "whsec_YW4gZXhhbXBsZSwgYW5kIG5vIHNlY3JldCBhdCBhbGw=";
+const WRONG_SECRET: &str = "whsec_YSBmb3JnZXIncyBiZXN0IGd1ZXNzIGF0IHRoZSBrZXk=";
+const BODY: &str = r#"{"type":"invoice.paid","data":{"account":"north","cents":500}}"#;
+
+fn main() -> anyhow::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("credits.db").display().to_string();
+    let conn = &mut SqliteConnection::establish(&path)?;
+    conn.batch_execute(receiver::SCHEMA)?;
+    idem_diesel::install(conn)?;
+
+    let (secret, wrong_secret) = (Secret::parse(SECRET)?, Secret::parse(WRONG_SECRET)?);
+    let app = App { pool: Pool::new(ConnectionManager::new(path))?, secret: secret.clone() };
+    let runtime = Runtime::new()?;
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+    let url = format!("http://{}/webhooks/billing", listener.local_addr()?);
+    runtime.spawn(axum::serve(listener, receiver::router(app)).into_future());
+
+    let now = receiver::now();
+    println!("a delivery:       {}", deliver(&url, &secret, "msg_1", now - 5)?);
+    println!("its redelivery:   {}", deliver(&url, &secret, "msg_1", now)?);
+    println!("a forged one:     {}", deliver(&url, &wrong_secret, "msg_1", now)?);
+    println!("one an hour old:  {}", deliver(&url, &secret, "msg_2", now - 3600)?);
+    println!("rows in the database: {}", credits::table.count().get_result::<i64>(conn)?);
+    Ok(())
+}
+
+/// Signs and posts one delivery, and describes the answer.
+fn deliver(url: &str, secret: &Secret, id: &str, sent_at: u64) -> anyhow::Result<String> {
+    let timestamp = sent_at.to_string();
+    let request = ureq::post(url)
+        .header("webhook-id", id)
+        .header("webhook-timestamp", &timestamp)
+        .header("webhook-signature", secret.sign(id, &timestamp, BODY.as_bytes()))
+        .content_type("application/json");
+    let mut response = request.config().proxy(None).http_status_as_error(false).build().send(BODY)?;
+
+    let status = response.status();
+    Ok(match response.body_mut().read_to_string()? {
+        _ if response.headers().contains_key("idempotent-replayed") => format!("{status} (replayed)"),
+        reason if reason.is_empty() => status.to_string(),
+        reason => format!("{status} ({reason})"),
+    })
+}
