@@ -23,3 +23,6 @@ pub fn is_failure(returned_err: bool, status: u16) -> bool {
 pub fn on_error(status: u16, choose: impl FnOnce() -> OnError) -> OnError {
     if status >= 500 { OnError::Release } else { choose() }
 }
+
+#[cfg(test)]
+mod tests;

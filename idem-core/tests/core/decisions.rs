@@ -1,0 +1,152 @@
+//! What a call does when its claim inserts nothing.
+
+use std::time::Duration;
+
+use idem_core::claim::{Backoff, Claimant, Next, Obstacle};
+use idem_core::fault::{self, Conflict, ErrorKind, Fault};
+use idem_core::identity::Identity;
+use idem_core::intent::Intent;
+use idem_core::options::{Isolation, Options, isolation_sql};
+use idem_core::record::{self, Found, RecordKind, Stored};
+
+const AT_ONCE: Result<Next, ErrorKind> = Ok(Next::Retry(Duration::ZERO));
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn intent() -> Intent {
+    Intent::new("pay", &Options::default(), Identity::new("k")).unwrap().unwrap()
+}
+
+fn found(kind: &str) -> Found {
+    let fingerprint = intent().fingerprint.map(Vec::from);
+    Found { version: 1, kind: kind.into(), fingerprint, response: b"7".into(), expired: false }
+}
+
+fn next(claimant: &mut Claimant, obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
+    claimant.decide(obstacle, &intent(), nested).map_err(|fault| fault.kind)
+}
+
+fn first(obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
+    next(&mut Claimant::new(Duration::ZERO), obstacle, nested)
+}
+
+fn pause(next: Result<Next, ErrorKind>) -> Duration {
+    let Ok(Next::Retry(pause)) = next else { panic!("{next:?}") };
+    pause
+}
+
+#[test]
+fn a_finished_record_of_any_kind_replays() {
+    use RecordKind::{Done, Error, Http, Value};
+    for (name, kind) in [("done", Done), ("value", Value), ("error", Error), ("http", Http)] {
+        assert_eq!(record::kind_name(kind), name);
+        assert_eq!(
+            first(Obstacle::Record(found(name)), false),
+            Ok(Next::Replay(Stored { kind, response: b"7".into() }))
+        );
+    }
+}
+
+#[test]
+fn fingerprints_are_compared_where_both_sides_have_one() {
+    let stored = |fingerprint| Obstacle::Record(Found { fingerprint, ..found("value") });
+    assert_eq!(first(stored(Some(vec![0; 32])), false), Err(ErrorKind::Mismatch));
+    assert!(matches!(first(stored(None), false), Ok(Next::Replay(_))));
+
+    let mut unprinted = intent();
+    unprinted.fingerprint = None;
+    assert!(matches!(
+        Claimant::new(HOUR).decide(stored(Some(vec![0; 32])), &unprinted, false),
+        Ok(Next::Replay(_))
+    ));
+}
+
+#[test]
+fn an_unknown_or_unfinished_record_is_an_error_even_when_expired() {
+    for expired in [false, true] {
+        let decide = |found, nested| first(Obstacle::Record(Found { expired, ..found }), nested);
+        assert_eq!(decide(Found { version: 2, ..found("value") }, false), Err(ErrorKind::UnknownFormat));
+        assert_eq!(decide(found("Value"), false), Err(ErrorKind::UnknownFormat));
+        assert_eq!(decide(found("running"), false), Err(ErrorKind::UnfinishedRecord));
+        assert_eq!(decide(found("running"), true), Err(ErrorKind::Reentered));
+    }
+}
+
+#[test]
+fn only_a_finished_record_expires() {
+    let is_live = |kind, expired| Found { expired, ..found(kind) }.is_live();
+    assert_eq!(
+        [is_live("value", false), is_live("value", true), is_live("running", true)],
+        [true, false, true]
+    );
+}
+
+#[test]
+fn an_expired_record_is_evicted_until_something_else_is_found() {
+    let claimant = &mut Claimant::new(HOUR);
+    assert!(!claimant.evicts());
+    let expired = Found { expired: true, fingerprint: Some(vec![0; 32]), ..found("value") };
+    assert_eq!(next(claimant, Obstacle::Record(expired), false), AT_ONCE);
+    assert!(claimant.evicts());
+    next(claimant, Obstacle::Busy, false).unwrap();
+    assert!(claimant.evicts());
+    next(claimant, Obstacle::Moved, false).unwrap();
+    assert!(!claimant.evicts());
+}
+
+#[test]
+fn a_held_key_is_in_flight_once_the_wait_is_over() {
+    assert_eq!(first(Obstacle::Held, false), Err(ErrorKind::InFlight));
+    assert!(!pause(next(&mut Claimant::new(HOUR), Obstacle::Held, true)).is_zero());
+}
+
+#[test]
+fn contention_is_retried_except_in_a_callers_transaction() {
+    assert_eq!(first(Obstacle::Aborted, false), AT_ONCE);
+    assert!(!pause(first(Obstacle::Busy, false)).is_zero());
+    assert_eq!(first(Obstacle::Aborted, true), Err(ErrorKind::Serialization));
+    assert_eq!(first(Obstacle::Busy, true), Err(ErrorKind::Busy));
+}
+
+#[test]
+fn the_fourth_retry_in_a_row_pauses() {
+    let claimant = &mut Claimant::new(HOUR);
+    let hurried = [(); 5].map(|()| next(claimant, Obstacle::Moved, false) == AT_ONCE);
+    assert_eq!(hurried, [true, true, true, false, false]);
+}
+
+#[test]
+fn pauses_double_up_to_50_ms_with_jitter() {
+    let mut backoff = Backoff::new(HOUR);
+    for step in [1, 2, 4, 8, 16, 32, 50, 50].map(Duration::from_millis) {
+        assert!((step / 2..step).contains(&backoff.pause().unwrap()));
+    }
+    let pauses: std::collections::HashSet<_> = (0..50).map(|_| backoff.pause().unwrap()).collect();
+    assert!(pauses.len() > 10);
+}
+
+#[test]
+fn kinds_tell_conflicts_and_retries_apart() {
+    for (kind, conflict, retryable) in [
+        (ErrorKind::InFlight, Some(Conflict::InFlight), true),
+        (ErrorKind::Reentered, Some(Conflict::InFlight), false),
+        (ErrorKind::Mismatch, Some(Conflict::Mismatch), false),
+        (ErrorKind::Duplicate, Some(Conflict::Duplicate), false),
+        (ErrorKind::OutcomeUnknown, None, true),
+        (ErrorKind::Database, None, false),
+    ] {
+        assert_eq!((fault::conflict(kind), fault::is_retryable(kind)), (conflict, retryable), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_fault_reads_as_cause_particulars_and_remedy() {
+    let (cause, remedy) = fault::explain(ErrorKind::Busy);
+    assert_eq!(Fault::from(ErrorKind::Busy).to_string(), format!("{cause}; {remedy}"));
+    assert_eq!(Fault::new(ErrorKind::Busy, "5 s").to_string(), format!("{cause} (5 s); {remedy}"));
+}
+
+#[test]
+fn isolation_levels_have_their_sql_names() {
+    let levels = [Isolation::ReadCommitted, Isolation::RepeatableRead, Isolation::Serializable];
+    assert_eq!(levels.map(isolation_sql), ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]);
+}
