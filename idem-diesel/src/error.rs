@@ -137,10 +137,9 @@ fn classify(error: &DieselError) -> ErrorKind {
             ErrorKind::Serialization
         }
         (DieselError::DatabaseError(ReadOnlyTransaction, _), _) | (_, Some("25006")) => ErrorKind::ReadOnly,
-        (_, Some("25P02")) => ErrorKind::TransactionLost,
+        (DieselError::TransactionRolledBackByDatabase, _) | (_, Some("25P02")) => ErrorKind::TransactionLost,
         (_, Some("55P03")) => ErrorKind::Busy,
-        _ if crate::dialect::sqlite::is_busy(error) => ErrorKind::Busy,
-        _ => ErrorKind::Database,
+        _ => crate::dialect::sqlite::classify(error).unwrap_or(ErrorKind::Database),
     }
 }
 

@@ -259,7 +259,7 @@ impl Transaction<'_> {
             if self.is_nested() {
                 self.state.phase = Phase::Releasing;
             }
-            if self.raw_batch(&sql).await.is_err() {
+            if self.send_rollback(&sql).await.is_err() {
                 result = self.recover().await;
             }
         }
@@ -281,11 +281,19 @@ impl Transaction<'_> {
         })
     }
 
+    /// Once SQLite has rolled back by itself, Diesel refuses every statement until the depth is back at zero.
+    async fn send_rollback(&mut self, sql: &str) -> QueryResult<()> {
+        match self.raw_batch(sql).await {
+            Err(diesel::result::Error::TransactionRolledBackByDatabase) => Ok(()),
+            result => result,
+        }
+    }
+
     /// A rollback fails if the connection is gone, or if the database has already rolled back by itself.
     async fn recover(&mut self) -> Result<(), Error> {
         let sql =
             if self.is_nested() { self.dialect().sql().after_lost_savepoint } else { "BEGIN; ROLLBACK" };
-        let Err(error) = self.raw_batch(sql).await else { return Ok(()) };
+        let Err(error) = self.send_rollback(sql).await else { return Ok(()) };
         self.wire.mark_broken();
         Err(Error::from(error).because(ErrorKind::ConnectionLost))
     }

@@ -4,7 +4,9 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, Ident, Pat, PatIdent, Type, parse_quote};
+use syn::{
+    Expr, Ident, Pat, PatIdent, Path, PathArguments, Type, TypeImplTrait, TypeParamBound, parse_quote,
+};
 
 /// A local that the user's code cannot see or shadow.
 pub fn local(name: &str) -> Ident {
@@ -89,6 +91,25 @@ pub fn inferred(ty: &Type) -> Type {
     let mut ty = ty.clone();
     Erase.visit_type_mut(&mut ty);
     ty
+}
+
+/// The `Trait` of each `impl Trait` in the type, without its arguments.
+pub fn promised_traits(ty: &Type) -> Vec<Path> {
+    struct Traits(Vec<Path>);
+
+    impl VisitMut for Traits {
+        fn visit_type_impl_trait_mut(&mut self, ty: &mut TypeImplTrait) {
+            for bound in &mut ty.bounds {
+                let TypeParamBound::Trait(bound) = bound else { continue };
+                bound.path.segments.iter_mut().for_each(|segment| segment.arguments = PathArguments::None);
+                self.0.push(bound.path.clone());
+            }
+        }
+    }
+
+    let mut traits = Traits(Vec::new());
+    traits.visit_type_mut(&mut ty.clone());
+    traits.0
 }
 
 /// Moves every token to `span`, so that an error about the whole points there.

@@ -20,7 +20,7 @@ use syn::spanned::Spanned;
 
 use crate::expand;
 use crate::plan::Plan;
-use crate::syntax::{inferred, local};
+use crate::syntax::{inferred, local, promised_traits};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framework {
@@ -43,7 +43,8 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
         }
         Framework::Actix => {
             sig.output = parse_quote!(-> #krate::__private::ActixResponse);
-            sig.inputs.push(parse_quote!(#request: #krate::__private::ActixRequest));
+            // The parentheses hide this argument from `#[instrument]`, which would log its headers.
+            sig.inputs.push(parse_quote!((#request): #krate::__private::ActixRequest));
             (quote!(#krate::actix), Some(quote!(&#request,)), Some(quote!(#request)))
         }
     };
@@ -88,11 +89,14 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
             }
         }
     });
+    // The outward signature no longer names these, and their imports must not start to warn.
+    let promised = function.output().map(promised_traits).unwrap_or_default();
     function.rebuild(
         &sig,
         &quote! {
             #[allow(unused_imports)]
             use #krate::__private::{AnyExtracted as _, AnyReturned as _};
+            #(#[allow(unused_imports)] use #promised as _;)*
             #(#optional_keys)*
             #respond
         },

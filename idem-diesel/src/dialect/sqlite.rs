@@ -141,9 +141,14 @@ impl Dialect for Sqlite {
     }
 }
 
-pub(crate) fn is_busy(error: &DieselError) -> bool {
-    let locked = ["database is locked", "database table is locked", "database schema is locked"];
-    message(error).is_some_and(|message| locked.iter().any(|start| message.starts_with(start)))
+pub(crate) fn classify(error: &DieselError) -> Option<ErrorKind> {
+    match message(error)?.split(':').next()? {
+        "database is locked" | "database table is locked" | "database schema is locked" => {
+            Some(ErrorKind::Busy)
+        }
+        "attempt to write a readonly database" => Some(ErrorKind::ReadOnly),
+        _ => None,
+    }
 }
 
 /// Diesel passes on no code of SQLite's, only its message, which is fixed and never translated.

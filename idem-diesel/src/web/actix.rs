@@ -110,19 +110,19 @@ pub struct Answer(Answered<HttpResponse<()>>);
 
 impl Answer {
     /// Reads a handler's response to its end.
-    pub fn of(
-        request: &HttpRequest,
-        result: Result<impl Responder, impl Into<actix_web::Error>>,
-    ) -> Pin<Box<dyn Future<Output = Self>>> {
+    pub fn of<T, E>(request: &HttpRequest, result: Result<T, E>) -> Pin<Box<dyn Future<Output = Self>>>
+    where
+        Result<T, E>: Responder,
+    {
         let returned_err = result.is_err();
         Self::read(result.respond_to(request).map_into_boxed_body(), returned_err)
     }
 
     /// Like [`of`](Self::of), inside [`blocking`].
-    pub fn of_blocking(
-        request: &HttpRequest,
-        result: Result<impl Responder, impl Into<actix_web::Error>>,
-    ) -> Self {
+    pub fn of_blocking<T, E>(request: &HttpRequest, result: Result<T, E>) -> Self
+    where
+        Result<T, E>: Responder,
+    {
         pollster::block_on(Self::of(request, result))
     }
 
@@ -199,28 +199,28 @@ fn response(reply: Reply, original: Option<HttpResponse<()>>, error: Option<Erro
     head.set_body(body).map_into_boxed_body()
 }
 
+/// The request's key, if it has one. A bad header is a 400.
+///
+/// actix turns every failed extractor under an `Option` into `None`, so `Option<IdempotencyKey>` alone would run a
+/// call with a malformed header as if it had no key. The attribute asks this first; without it, call this yourself.
+pub fn optional_key(request: &HttpRequest) -> actix_web::Result<Option<IdempotencyKey>> {
+    parse_key(request).map(|key| key.map(IdempotencyKey)).map_err(|problem| rejection(&problem))
+}
+
 fn parse_key(request: &HttpRequest) -> Result<Option<String>, Problem> {
     http::parse_key(request.headers().get_all(http::KEY_HEADER).map(HeaderValue::as_bytes))
 }
 
-impl FromRequest for IdempotencyKey {
-    type Error = actix_web::Error;
-    type Future = Ready<Result<Self, actix_web::Error>>;
-
-    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(parse_key(request).and_then(http::require_key).map(Self).map_err(|problem| {
-            InternalError::from_response(
-                problem.code().to_owned(),
-                response(http::answer(&problem), None, None),
-            )
-            .into()
-        }))
-    }
+fn rejection(problem: &Problem) -> actix_web::Error {
+    InternalError::from_response(problem.code().to_owned(), response(http::answer(problem), None, None))
+        .into()
 }
 
-/// The 400 for a bad header under `Option<IdempotencyKey>`, which actix turns into `None` like a missing one.
-///
-/// The attribute asks this before it runs a call without a key.
-pub(super) fn reject_bad_key(request: &HttpRequest) -> Option<HttpResponse> {
-    parse_key(request).err().map(|problem| response(http::answer(&problem), None, None))
+impl FromRequest for IdempotencyKey {
+    type Error = actix_web::Error;
+    type Future = Ready<actix_web::Result<Self>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(parse_key(request).and_then(http::require_key).map(Self).map_err(|problem| rejection(&problem)))
+    }
 }

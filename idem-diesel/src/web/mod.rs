@@ -36,6 +36,8 @@ impl<Extra> Answered<Extra> {
         let (mut body, mut collector) = (pin!(body), Collector::start());
         let collected = async {
             loop {
+                // A stream that is always ready must not keep the thread from other requests.
+                tokio::task::coop::consume_budget().await;
                 match tokio::time::timeout(collector.time_left()?, body.next()).await {
                     Ok(Some(Ok(chunk))) => collector.push(chunk.as_ref())?,
                     Ok(None) => return Ok(()),

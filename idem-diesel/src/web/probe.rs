@@ -57,6 +57,14 @@ see_through! {
     "actix" => actix_web::web::Json<T>, actix_web::web::Form<T>, actix_web::web::Path<T>, actix_web::web::Query<T>;
 }
 
+#[cfg(feature = "actix")]
+impl<'a, T: Clone> Extracted<'a, actix_web::web::ReqData<T>> {
+    /// What middleware attached to the request.
+    pub fn content(self) -> &'a T {
+        self.0
+    }
+}
+
 impl<'a> Extracted<'a, bytes::Bytes> {
     /// The body, as JSON if it is that.
     pub fn content(self) -> RawBody<'a> {
@@ -68,7 +76,7 @@ impl<'a> Extracted<'a, bytes::Bytes> {
 impl Extracted<'_, Option<super::key::IdempotencyKey>> {
     /// The 400 that actix's `Option` swallowed.
     pub fn rejection(&self, request: &actix_web::HttpRequest) -> Option<actix_web::HttpResponse> {
-        super::actix::reject_bad_key(request)
+        super::actix::optional_key(request).err().map(Into::into)
     }
 }
 

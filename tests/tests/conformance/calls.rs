@@ -1,0 +1,77 @@
+//! `Call`: keys for other systems, and work after the commit.
+
+use std::collections::HashSet;
+use std::sync::mpsc;
+
+use idem_diesel::{Identity, Operation};
+
+use crate::harness::{Conn, Db, pay, refusal};
+
+cases! {
+    a_downstream_key_repeats_after_a_rollback_and_after_expiry,
+    downstream_keys_of_different_calls_differ,
+    hooks_run_in_order_after_a_real_commit_only,
+    hooks_are_dropped_when_the_commit_fails: DeferredConstraints,
+}
+
+fn downstream(conn: &mut Conn, name: &'static str, identity: Identity, label: &str, commits: bool) -> String {
+    let mut key = None;
+    let _ = conn.run(&Operation::new(name).run_without_key(), identity, |_, call| {
+        key = Some(call.downstream_key(label));
+        if commits { Ok(()) } else { Err(refusal()) }
+    });
+    key.unwrap()
+}
+
+fn a_downstream_key_repeats_after_a_rollback_and_after_expiry(db: &Db) {
+    let conn = &mut *db.connect();
+    for (commits, request) in [(false, 1), (true, 2), (true, 3)] {
+        let key = downstream(conn, "pay", Identity::new("k").scope(&7).argument(&request), "charge", commits);
+        // printf 'idem:1:[7,"pay","k","charge"]' | sha256sum
+        assert_eq!(key, "d7c8b6ea183e324811f91752cb6b6dcdc4507987fd1265e6bfe91c2c281708d5");
+        db.expire_all();
+    }
+}
+
+fn downstream_keys_of_different_calls_differ(db: &Db) {
+    let conn = &mut *db.connect();
+    let keys = [
+        ("pay", Identity::new("k"), "a"),
+        ("pay", Identity::new("k"), "b"),
+        ("pay", Identity::new("l"), "a"),
+        ("pay", Identity::new("k").scope(&1), "a"),
+        ("refund", Identity::new("k"), "a"),
+        ("pay", Identity::new(&None::<u8>), "a"),
+        ("pay", Identity::new(&None::<u8>), "a"),
+    ];
+    let keys = keys.map(|(name, identity, label)| downstream(conn, name, identity, label, false));
+    assert_eq!(HashSet::from(keys).len(), 7);
+}
+
+fn hooks_run_in_order_after_a_real_commit_only(db: &Db) {
+    let (conn, (sender, hooks)) = (&mut *db.connect(), mpsc::channel());
+    for (attempt, succeeds) in [("fails", false), ("commits", true), ("replays", true)] {
+        let _ = conn.run(&pay(), Identity::new("k"), |conn, call| {
+            for hook in [1, 2] {
+                let (sender, mut observer) = (sender.clone(), db.connect());
+                call.after_commit(move || {
+                    sender
+                        .send((attempt, hook, observer.number("SELECT count(*) AS n FROM effects")))
+                        .unwrap();
+                });
+            }
+            db.write(conn).and_then(|reply| if succeeds { Ok(reply) } else { Err(refusal()) })
+        });
+    }
+    assert_eq!(hooks.try_iter().collect::<Vec<_>>(), [("commits", 1, 1), ("commits", 2, 1)]);
+}
+
+fn hooks_are_dropped_when_the_commit_fails(db: &Db) {
+    db.sql("CREATE TABLE refunds (receipt INT REFERENCES pledges (receipt) DEFERRABLE INITIALLY DEFERRED)");
+    let reply = db.connect().run(&pay(), Identity::new("k"), |conn, call| {
+        call.after_commit(|| panic!("nothing has committed"));
+        conn.sql("INSERT INTO refunds VALUES (1)");
+        Ok(0.into())
+    });
+    assert!(reply.is_err());
+}

@@ -1,0 +1,164 @@
+//! A connection of any type, sync or async, behind one interface.
+
+use diesel::connection::Instrumentation;
+use diesel::prelude::*;
+use futures_util::future::BoxFuture;
+use idem_diesel::records::{self, Cursor, Record};
+use idem_diesel::{
+    AsyncHandle, AsyncIdemConnection, Call, Error, Fallible, Handle, IdemConnection, Identity, Insertion,
+    Operation,
+};
+
+use super::wait;
+
+diesel::table! {
+    pledges (user_id, project_id) {
+        user_id -> Integer,
+        project_id -> Integer,
+        cents -> Integer,
+        receipt -> Integer,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Queryable)]
+pub struct Pledge {
+    pub user_id: i32,
+    pub project_id: i32,
+    pub cents: i32,
+    /// Has a unique index of its own.
+    pub receipt: i32,
+}
+
+/// A step of Diesel's own transaction manager.
+#[derive(Debug, Clone, Copy)]
+pub enum Control {
+    Begin,
+    BeginTest,
+    Commit,
+    Rollback,
+}
+
+#[allow(missing_debug_implementations)]
+pub enum Side<'a> {
+    Sync(&'a mut dyn IdemConnection),
+    Async(&'a mut dyn AsyncIdemConnection),
+}
+
+pub trait Session: Send {
+    fn side(&mut self) -> Side<'_>;
+    fn send<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<()>>;
+    /// Reads the column `n`.
+    fn fetch<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Vec<i64>>>;
+    fn control(&mut self, step: Control) -> BoxFuture<'_, QueryResult<()>>;
+    fn insert_once(&mut self, pledge: Pledge) -> BoxFuture<'_, Result<Insertion<Pledge>, Error>>;
+    fn instrument(&mut self, instrumentation: Box<dyn Instrumentation>);
+}
+
+pub type Conn = dyn Session;
+
+impl IdemConnection for &mut Conn {
+    fn idem_handle(&mut self) -> Handle<'_> {
+        let Side::Sync(conn) = self.side() else { panic!("this connection is async") };
+        conn.idem_handle()
+    }
+}
+
+impl AsyncIdemConnection for &mut Conn {
+    fn idem_handle(&mut self) -> AsyncHandle<'_> {
+        let Side::Async(conn) = self.side() else { panic!("this connection is sync") };
+        conn.idem_handle()
+    }
+}
+
+/// Makes a method of each pair of idem's functions that take a connection first.
+macro_rules! either {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $sync:path, $async:path;)*) => {$(
+        pub fn $name(mut self: &mut Self, $($argument: $type),*) -> Result<$result, Error> {
+            if self.is_async() { wait($async(&mut self, $($argument),*)) } else { $sync(&mut self, $($argument),*) }
+        }
+    )*};
+}
+
+impl Conn {
+    either! {
+        install() -> () = idem_diesel::install, idem_diesel::install_async;
+        check() -> () = idem_diesel::check, idem_diesel::check_async;
+        lookup(name: &str, identity: &Identity) -> Option<Record> = records::lookup, records::lookup_async;
+        list(scope: &str, after: Option<Cursor>, limit: u32) -> Vec<Record> = records::list, records::list_async;
+        forget(name: &str, identity: &Identity) -> bool = records::forget, records::forget_async;
+        erase_scope(scope: &str) -> u64 = records::erase_scope, records::erase_scope_async;
+        purge(batch_size: u32) -> u64 = records::purge, records::purge_async;
+    }
+
+    pub fn is_async(&mut self) -> bool {
+        matches!(self.side(), Side::Async(_))
+    }
+
+    pub fn run<R>(
+        mut self: &mut Self,
+        operation: &Operation<R>,
+        identity: Identity,
+        body: impl FnOnce(&mut Self, &Call) -> R,
+    ) -> R {
+        if self.is_async() {
+            return wait(operation.run_async(&mut self, identity, async |conn, call| body(*conn, call)));
+        }
+        operation.run(&mut self, identity, |conn, call| body(*conn, call))
+    }
+
+    pub fn run_batch<R, T>(
+        mut self: &mut Self,
+        operation: &Operation<R>,
+        events: &[T],
+        identify: fn(&T) -> Identity,
+        body: impl Fn(&mut Self, &T, &Call) -> R,
+    ) -> Vec<R> {
+        if self.is_async() {
+            let body = async |conn: &mut &mut Self, event: &T, call: &Call| body(*conn, event, call);
+            return wait(operation.run_batch_async(&mut self, events, identify, body));
+        }
+        operation.run_batch(&mut self, events, identify, |conn, event, call| body(*conn, event, call))
+    }
+
+    pub fn run_bulk<R: Fallible, T>(
+        mut self: &mut Self,
+        operation: &Operation<R>,
+        events: &[T],
+        identify: fn(&T) -> Identity,
+        body: impl Fn(&mut Self, &[(&T, &Call)]) -> Result<Vec<R::Value>, R::Error>,
+    ) -> Vec<R> {
+        if self.is_async() {
+            let body = async |conn: &mut &mut Self, new: &[(&T, &Call)]| body(*conn, new);
+            return wait(operation.run_bulk_async(&mut self, events, identify, body));
+        }
+        operation.run_bulk(&mut self, events, identify, |conn, new| body(*conn, new))
+    }
+
+    pub fn execute(&mut self, sql: &str) -> QueryResult<()> {
+        wait(self.send(sql))
+    }
+
+    #[track_caller]
+    pub fn sql(&mut self, sql: &str) {
+        self.execute(sql).unwrap();
+    }
+
+    #[track_caller]
+    pub fn number(&mut self, sql: &str) -> i64 {
+        wait(self.fetch(sql)).unwrap()[0]
+    }
+
+    #[track_caller]
+    pub fn step(&mut self, step: Control) {
+        wait(self.control(step)).unwrap();
+    }
+
+    /// Calls `hook` with the text of each statement, just before it is sent.
+    pub fn before_each_statement(&mut self, mut hook: impl FnMut(&str) + Send + 'static) {
+        self.instrument(Box::new(move |event: diesel::connection::InstrumentationEvent<'_>| {
+            if let diesel::connection::InstrumentationEvent::StartQuery { query, .. } = event {
+                hook(query.to_string().split(" -- binds").next().unwrap());
+            }
+        }));
+    }
+}

@@ -1,0 +1,193 @@
+//! One case's own database, and the usual body.
+
+use std::process::{Command, Output};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+use std::{env, thread};
+
+use idem_diesel::{Identity, Operation};
+use tempfile::TempDir;
+
+use super::driver::Driver;
+use super::pool::Builder;
+use super::{Capability, Conn, Lender, Reply, Server, pay, wait};
+
+const ROLE: &str = "IDEM_CHILD_ROLE";
+const PARENT_URL: &str = "IDEM_CHILD_URL";
+
+const TABLES: &str = "CREATE TABLE effects (run BIGINT NOT NULL);
+    CREATE TABLE pledges (
+        user_id INT NOT NULL, project_id INT NOT NULL, cents INT NOT NULL CHECK (cents > 0), receipt INT NOT NULL UNIQUE,
+        PRIMARY KEY (user_id, project_id)
+    )";
+
+pub struct Db {
+    driver: &'static Driver,
+    pool: Option<Builder>,
+    case: String,
+    pub url: String,
+    home: Home,
+    runs: AtomicI64,
+    /// A second connection, which sees only what was committed.
+    observer: Mutex<Box<Conn>>,
+}
+
+enum Home {
+    Folder(#[allow(dead_code)] TempDir),
+    Schema(String),
+    /// The parent process owns it.
+    Borrowed,
+}
+
+impl Db {
+    pub(super) fn create(driver: &'static Driver, pool: Option<Builder>, case: String) -> Self {
+        let (url, home) = if let Ok(url) = env::var(PARENT_URL) {
+            (url, Home::Borrowed)
+        } else if driver.server == Server::Sqlite {
+            let folder = tempfile::tempdir().unwrap();
+            (folder.path().join("idem.db").display().to_string(), Home::Folder(folder))
+        } else {
+            let schema = format!("idem_{:x}", fastrand::u64(..));
+            (driver.connect)(&driver.adapt(&driver.server.url())).sql(&format!("CREATE SCHEMA {schema}"));
+            (driver.adapt(&driver.server.url_of(&schema)), Home::Schema(schema))
+        };
+        let mut observer = connect(driver, &url);
+        if !matches!(home, Home::Borrowed) {
+            if driver.server == Server::Sqlite {
+                observer.sql("PRAGMA journal_mode = WAL");
+            }
+            observer.sql(TABLES);
+            observer.install().unwrap();
+        }
+        Self { driver, pool, case, url, home, runs: AtomicI64::new(0), observer: Mutex::new(observer) }
+    }
+
+    /// Another database on the same server.
+    pub fn sibling(&self) -> Self {
+        Self::create(self.driver, self.pool, self.case.clone())
+    }
+
+    pub fn server(&self) -> Server {
+        self.driver.server
+    }
+
+    pub fn driver(&self) -> &'static str {
+        self.driver.name
+    }
+
+    pub fn has(&self, capability: Capability) -> bool {
+        self.driver.has(capability)
+    }
+
+    pub fn schema(&self) -> &str {
+        let Home::Schema(schema) = &self.home else { panic!("this database is a file") };
+        schema
+    }
+
+    pub fn connect(&self) -> Box<Conn> {
+        self.connect_to(&self.url)
+    }
+
+    pub fn connect_to(&self, url: &str) -> Box<Conn> {
+        connect(self.driver, url)
+    }
+
+    pub fn pool(&self, size: u32, timeout: Duration) -> Box<dyn Lender> {
+        self.pool.expect("the case must need `Pool`")(&self.url, size, timeout)
+    }
+
+    /// What a child process is to do, or `None` in the parent.
+    pub fn role() -> Option<String> {
+        env::var(ROLE).ok()
+    }
+
+    /// Runs this case again in another process, on this database.
+    pub fn child(&self, role: &str) -> Output {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--exact", &self.case]).env(ROLE, role).env(PARENT_URL, &self.url).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn run_child(&self, role: &str) {
+        let output = self.child(role);
+        assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+    }
+
+    /// The usual call.
+    pub fn pay(&self, conn: &mut Conn, key: &str) -> Reply {
+        self.call(conn, &pay(), Identity::new(key))
+    }
+
+    pub fn call(&self, conn: &mut Conn, operation: &Operation<Reply>, identity: Identity) -> Reply {
+        conn.run(operation, identity, |conn, _| self.write(conn))
+    }
+
+    /// The usual body: it counts a run, and writes a row.
+    pub fn write(&self, conn: &mut Conn) -> Reply {
+        wait(self.write_async(conn))
+    }
+
+    pub async fn write_async(&self, conn: &mut Conn) -> Reply {
+        let run = self.runs.fetch_add(1, Ordering::Relaxed) + 1;
+        conn.send(&format!("INSERT INTO effects VALUES ({run})")).await?;
+        Ok(run.into())
+    }
+
+    /// How often the usual body was entered.
+    pub fn runs(&self) -> i64 {
+        self.runs.load(Ordering::Relaxed)
+    }
+
+    /// How many of its rows are committed.
+    pub fn rows(&self) -> i64 {
+        self.count("effects")
+    }
+
+    /// Runs, committed rows and committed records.
+    pub fn tally(&self) -> (i64, i64, i64) {
+        (self.runs(), self.rows(), self.count("idem_keys"))
+    }
+
+    #[track_caller]
+    pub fn count(&self, rows: &str) -> i64 {
+        self.observer.lock().unwrap().number(&format!("SELECT count(*) AS n FROM {rows}"))
+    }
+
+    #[track_caller]
+    pub fn sql(&self, sql: &str) {
+        self.observer.lock().unwrap().sql(sql);
+    }
+
+    pub fn expire_all(&self) {
+        self.sql("UPDATE idem_keys SET expires_at = created_at");
+    }
+
+    /// Ends a connection's session from outside.
+    pub fn kill(&self, conn: &mut Conn) {
+        self.sql(&self.server().kill(conn.number(self.server().session_id())));
+        while conn.execute("SELECT 1").is_ok() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+fn connect(driver: &Driver, url: &str) -> Box<Conn> {
+    let mut conn = (driver.connect)(url);
+    if driver.server == Server::Sqlite {
+        // The first statement reads the schema, which another connection may be changing.
+        while conn.execute("PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON").is_err() {}
+    }
+    conn
+}
+
+impl Drop for Db {
+    fn drop(&mut self) {
+        // After a failure, a transaction may still hold the tables.
+        if let Home::Schema(schema) = &self.home
+            && !thread::panicking()
+        {
+            self.sql(&self.server().drop_schema(schema));
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Every connection type, on every server that it can reach.
+
+use diesel::{Connection, SqliteConnection};
+use diesel_async::AsyncConnection;
+
+#[cfg(feature = "full")]
+use super::pool::Nonblocking;
+use super::pool::{Blocking, Builder};
+use super::session::AsyncSqliteConnection;
+#[cfg(feature = "full")]
+use super::session::{async_multi, multi};
+use super::{Conn, Server, wait};
+
+/// What some drivers have and others lack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Capability {
+    Async,
+    /// The case runs once for each kind of pool.
+    Pool,
+    /// Sessions that can be killed, with roles, time zones and languages.
+    Sessions,
+    /// Writers run side by side, so a duplicate hears `InFlight`, and bodies can deadlock.
+    ManyWriters,
+    /// All writers queue for one lock.
+    OneWriter,
+    /// A constraint can fail at COMMIT.
+    DeferredConstraints,
+    /// After a failed statement, the transaction can only roll back.
+    FailureAborts,
+    /// A table can be created inside a transaction.
+    TransactionalDdl,
+    /// A duplicate never waits for a call that has ended inside a caller's open transaction.
+    NeverBlocks,
+    /// A dropped future leaves its connection usable.
+    SurvivesCancellation,
+    /// A write-ahead log whose position can be read.
+    Wal,
+}
+
+pub struct Driver {
+    pub name: &'static str,
+    pub server: Server,
+    pub is_async: bool,
+    pub connect: fn(&str) -> Box<Conn>,
+    pub pools: &'static [(&'static str, Builder)],
+}
+
+impl Driver {
+    pub fn has(&self, capability: Capability) -> bool {
+        use Capability as Has;
+        match capability {
+            Has::Async => self.is_async,
+            Has::Pool => !self.pools.is_empty(),
+            Has::Sessions | Has::ManyWriters => self.server != Server::Sqlite,
+            Has::OneWriter => self.server == Server::Sqlite,
+            Has::DeferredConstraints | Has::TransactionalDdl | Has::SurvivesCancellation => {
+                matches!(self.server, Server::Sqlite | Server::Postgres)
+            }
+            Has::FailureAborts | Has::Wal => self.server == Server::Postgres,
+            Has::NeverBlocks => matches!(self.server, Server::Postgres | Server::Mariadb),
+        }
+    }
+
+    /// Diesel's MariaDB connections want a scheme of their own.
+    pub fn adapt(&self, url: &str) -> String {
+        match url.strip_prefix("mysql:") {
+            Some(rest) if matches!(self.name, "mariadb" | "async-mariadb") => format!("mariadb:{rest}"),
+            _ => url.into(),
+        }
+    }
+}
+
+macro_rules! driver {
+    ($name:literal, $server:ident, async $conn:ty $(as $wrap:path)?, [$($pool:ident),*]) => {
+        driver!($name, $server, true, |url| Box::new($($wrap)?(wait(<$conn>::establish(url)).unwrap())), $conn, $($pool)*)
+    };
+    ($name:literal, $server:ident, sync $conn:ty $(as $wrap:path)?, [$($pool:ident),*]) => {
+        driver!($name, $server, false, |url| Box::new($($wrap)?(<$conn>::establish(url).unwrap())), $conn, $($pool)*)
+    };
+    ($name:literal, $server:ident, $is_async:literal, $connect:expr, $conn:ty, $($pool:ident)*) => {
+        Driver { name: $name, server: Server::$server, is_async: $is_async, connect: $connect, pools: &[$(pool!($pool, $conn)),*] }
+    };
+}
+
+#[cfg(not(feature = "full"))]
+pub static ALL: &[Driver] = &[
+    driver!("sqlite", Sqlite, sync SqliteConnection, [r2d2]),
+    driver!("async-sqlite", Sqlite, async AsyncSqliteConnection, []),
+];
+
+#[cfg(feature = "full")]
+pub static ALL: &[Driver] = &[
+    driver!("sqlite", Sqlite, sync SqliteConnection, [r2d2, deadpool_diesel]),
+    driver!("async-sqlite", Sqlite, async AsyncSqliteConnection, [deadpool, bb8]),
+    driver!("postgres", Postgres, sync diesel::PgConnection, [r2d2, deadpool_diesel]),
+    driver!("async-postgres", Postgres, async diesel_async::AsyncPgConnection, [deadpool, bb8]),
+    driver!("mariadb", Mariadb, sync diesel::MariadbConnection, [r2d2, deadpool_diesel]),
+    driver!("async-mariadb", Mariadb, async diesel_async::AsyncMariadbConnection, [deadpool, bb8]),
+    driver!("mysql", Mysql, sync diesel::MysqlConnection, [r2d2, deadpool_diesel]),
+    driver!("async-mysql", Mysql, async diesel_async::AsyncMysqlConnection, [deadpool, bb8]),
+    driver!("mysql-on-mariadb", Mariadb, sync diesel::MysqlConnection, [r2d2]),
+    driver!("async-mysql-on-mariadb", Mariadb, async diesel_async::AsyncMysqlConnection, [deadpool]),
+    driver!("multi", Postgres, sync diesel::PgConnection as multi::Any::Postgres, []),
+    driver!("async-multi", Postgres, async diesel_async::AsyncPgConnection as async_multi::Any::Postgres, []),
+];

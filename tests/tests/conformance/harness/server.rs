@@ -1,0 +1,93 @@
+//! The suite's own SQL, where the servers spell it differently.
+
+use super::{Conn, Control};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Server {
+    Sqlite,
+    Postgres,
+    Mariadb,
+    Mysql,
+}
+
+impl Server {
+    fn variable(self) -> String {
+        format!("IDEM_{self:?}_URL").to_uppercase()
+    }
+
+    /// Only MySQL may be left out, as Debian has no package of it. Its cases then show as ignored.
+    pub fn is_left_out(self) -> bool {
+        self == Self::Mysql && std::env::var(self.variable()).unwrap_or_default().is_empty()
+    }
+
+    pub(super) fn url(self) -> String {
+        let variable = self.variable();
+        std::env::var(&variable)
+            .unwrap_or_else(|_| panic!("{variable} is not set; `scripts/test` starts the servers"))
+    }
+
+    pub fn choose<T>(self, sqlite: T, postgres: T, mysql: T) -> T {
+        match self {
+            Self::Sqlite => sqlite,
+            Self::Postgres => postgres,
+            Self::Mariadb | Self::Mysql => mysql,
+        }
+    }
+
+    /// The URL of one schema, which on MySQL is a database.
+    pub(super) fn url_of(self, schema: &str) -> String {
+        let url = self.url();
+        let (address, options) = url.split_once('?').unwrap_or((&url, ""));
+        if self == Self::Postgres {
+            let separator = if options.is_empty() { '?' } else { '&' };
+            return format!("{url}{separator}options=-csearch_path%3D{schema}");
+        }
+        let host = address.rsplit_once('/').unwrap().0;
+        format!("{host}/{schema}?{options}").trim_end_matches('?').into()
+    }
+
+    pub(super) fn drop_schema(self, schema: &str) -> String {
+        format!("DROP SCHEMA {schema} {}", self.choose("", "CASCADE", ""))
+    }
+
+    pub fn session_id(self) -> &'static str {
+        self.choose("", "SELECT pg_backend_pid()::int8 AS n", "SELECT CAST(CONNECTION_ID() AS SIGNED) AS n")
+    }
+
+    pub fn kill(self, session: i64) -> String {
+        self.choose(
+            String::new(),
+            format!("SELECT pg_terminate_backend({session}, 60000)"),
+            format!("KILL {session}"),
+        )
+    }
+
+    pub fn set_time_zone(self, offset: &str) -> String {
+        let postgres = format!("SET TIME ZONE INTERVAL '{offset}' HOUR TO MINUTE");
+        self.choose(String::new(), postgres, format!("SET time_zone = '{offset}'"))
+    }
+
+    pub fn speak_german(self) -> &'static str {
+        self.choose("", "SET lc_messages = 'de_DE.UTF-8'", "SET lc_messages = 'de_DE'")
+    }
+
+    pub fn become_read_only(self) -> &'static str {
+        self.choose(
+            "PRAGMA query_only = 1",
+            "SET default_transaction_read_only = on",
+            "SET SESSION TRANSACTION READ ONLY",
+        )
+    }
+
+    /// Opens a transaction that sees no later commit.
+    pub fn begin_with_snapshot(self, conn: &mut Conn) {
+        conn.step(Control::Begin);
+        conn.sql(self.choose("", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "DO 0"));
+        conn.number("SELECT count(*) AS n FROM effects");
+    }
+
+    pub fn ddl(self) -> &'static str {
+        use idem_diesel::sql;
+        self.choose(sql::SQLITE, sql::POSTGRES, sql::MYSQL)
+    }
+}

@@ -1,0 +1,57 @@
+//! One suite for every connection type.
+//!
+//! Each case is plain sync code over `harness::Conn`, which reaches idem's sync or async API as its driver needs.
+//! It gets a database of its own. A case that only some drivers can meet names the capability that it needs.
+
+#[macro_use]
+mod harness;
+
+mod attribute;
+mod batches;
+mod calls;
+mod cancellation;
+mod crashes;
+mod errors;
+mod expiry;
+mod failures;
+mod input;
+mod insert_once;
+mod nesting;
+#[cfg(feature = "full")]
+mod observability;
+mod pools;
+mod races;
+mod records;
+mod responses;
+mod schema;
+mod stored;
+mod waiting;
+#[cfg(feature = "full")]
+mod wire;
+
+fn main() -> std::process::ExitCode {
+    harness::run(&[
+        attribute::CASES,
+        batches::CASES,
+        calls::CASES,
+        cancellation::CASES,
+        crashes::CASES,
+        errors::CASES,
+        expiry::CASES,
+        failures::CASES,
+        input::CASES,
+        insert_once::CASES,
+        nesting::CASES,
+        #[cfg(feature = "full")]
+        observability::CASES,
+        pools::CASES,
+        races::CASES,
+        records::CASES,
+        responses::CASES,
+        schema::CASES,
+        stored::CASES,
+        waiting::CASES,
+        #[cfg(feature = "full")]
+        wire::CASES,
+    ])
+}

@@ -1,0 +1,3 @@
+//! Records that a release wrote.
+
+cases! {}

@@ -1,0 +1,98 @@
+//! Duplicates that wait for the first call.
+
+use std::thread;
+use std::time::Duration;
+
+use idem_diesel::{ErrorKind, Identity, Outcome, Outcome::Executed, Outcome::Replayed, Settings};
+
+use crate::harness::{Conn, Db, PATIENCE, Reply, kind, pay, refusal, spawn};
+
+cases! {
+    waiters_replay_the_first_call,
+    one_waiter_runs_when_the_first_call_fails,
+    a_waiter_runs_when_the_first_call_is_killed: Sessions,
+    a_wait_that_runs_out_is_in_flight: ManyWriters,
+    a_locked_database_is_busy_and_no_conflict: OneWriter,
+    a_commit_waits_for_readers: OneWriter,
+}
+
+/// Runs a first call that ends with `end`, once two duplicates are waiting. Gives their outcomes.
+fn with_waiters(db: &Db, end: impl FnOnce(&mut Conn) -> Reply) -> [Outcome<i64>; 2] {
+    let (sender, statements) = std::sync::mpsc::channel();
+    thread::scope(|scope| {
+        let mut waiters = None;
+        let _ = db.connect().run(&pay(), Identity::new("k"), |conn, _| {
+            db.write(conn)?;
+            waiters = Some([0, 1].map(|waiter| {
+                let (mut conn, sender) = (db.connect(), sender.clone());
+                conn.before_each_statement(move |_| _ = sender.send(waiter));
+                spawn(scope, move || db.call(&mut *conn, &pay().wait(PATIENCE), Identity::new("k")).unwrap())
+            }));
+            // So many statements are more than one attempt.
+            for waiter in [0, 1] {
+                statements.iter().filter(|&from| from == waiter).nth(20);
+            }
+            end(conn)
+        });
+        let mut outcomes = waiters.unwrap().map(|waiter| waiter.join().unwrap());
+        outcomes.sort_by_key(Outcome::is_replay);
+        outcomes
+    })
+}
+
+fn waiters_replay_the_first_call(db: &Db) {
+    assert_eq!(with_waiters(db, |_| Ok(7.into())), [Replayed(7), Replayed(7)]);
+    assert_eq!(db.tally(), (1, 1, 1));
+}
+
+fn one_waiter_runs_when_the_first_call_fails(db: &Db) {
+    assert_eq!(with_waiters(db, |_| Err(refusal())), [Executed(2), Replayed(2)]);
+    assert_eq!(db.tally(), (2, 1, 1));
+}
+
+fn a_waiter_runs_when_the_first_call_is_killed(db: &Db) {
+    let outcomes = with_waiters(db, |conn| {
+        db.kill(conn);
+        Ok(7.into())
+    });
+    assert_eq!((outcomes, db.tally()), ([Executed(2), Replayed(2)], (2, 1, 1)));
+}
+
+fn a_wait_that_runs_out_is_in_flight(db: &Db) {
+    let reply = db.connect().run(&pay(), Identity::new("k"), |conn, _| {
+        let duplicate =
+            db.call(&mut *db.connect(), &pay().wait(Duration::from_millis(50)), Identity::new("k"));
+        assert_eq!(kind(duplicate), ErrorKind::InFlight);
+        db.write(conn)
+    });
+    assert_eq!(reply.unwrap(), Executed(1));
+}
+
+fn a_locked_database_is_busy_and_no_conflict(db: &Db) {
+    let conn = &mut *db.connect();
+    if Db::role().is_some() {
+        Settings::new().busy_timeout(Duration::from_millis(20)).apply().unwrap();
+        assert!(Settings::new().apply().is_err());
+        let error = db.pay(conn, "new").unwrap_err();
+        assert_eq!((error.kind(), error.conflict(), error.is_retryable()), (ErrorKind::Busy, None, true));
+        return assert_eq!(db.pay(conn, "old").unwrap(), Replayed(1));
+    }
+    db.pay(conn, "old").unwrap();
+    conn.sql("BEGIN IMMEDIATE");
+    db.run_child("impatient");
+}
+
+fn a_commit_waits_for_readers(db: &Db) {
+    db.sql("PRAGMA journal_mode = DELETE");
+    let (conn, mut reader, mut commits) = (&mut *db.connect(), db.connect(), 0);
+    reader.sql("BEGIN; SELECT * FROM effects");
+    let mut reader = Some(reader);
+    conn.before_each_statement(move |sql| {
+        commits += i32::from(sql == "COMMIT");
+        if commits == 3 {
+            reader.take();
+        }
+    });
+    assert_eq!(db.pay(conn, "k").unwrap(), Executed(1));
+    assert_eq!(db.tally(), (1, 1, 1));
+}

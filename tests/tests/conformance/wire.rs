@@ -1,0 +1,45 @@
+//! What a call costs on the wire.
+
+use idem_diesel::{Identity, Outcome::Executed};
+use idem_tests::proxy::Proxy;
+
+use crate::harness::{Db, pay};
+
+cases! {
+    round_trips_are_pinned: Sessions,
+    a_replay_writes_no_wal: Wal,
+}
+
+fn round_trips_are_pinned(db: &Db) {
+    // With a delay, no answer can come between two messages that were sent together.
+    let proxy = Proxy::with_delay(&db.url, std::time::Duration::from_millis(10));
+    let conn = &mut *db.connect_to(proxy.url());
+    let mut round_trips = |key: u8| {
+        let before = proxy.round_trips();
+        conn.run(&pay(), Identity::new(&key), |_, _| Ok(Executed(0))).unwrap();
+        proxy.round_trips() - before
+    };
+    // The first two calls prepare the statements. A stalled thread can only add to a count, so the least is exact.
+    let counts: Vec<_> = (0..5).map(|key| (round_trips(key), round_trips(key))).collect();
+    let least = (counts.iter().map(|count| count.0).min(), counts.iter().map(|count| count.1).min());
+
+    // Those of a first run, apart from the body's, and those of a replay.
+    let (first_run, replay) = match db.driver() {
+        "async-postgres" | "async-multi" => (2, 2),
+        "postgres" | "multi" => (4, 3),
+        "mariadb" | "async-mariadb" => (4, 4),
+        _ => (7, 1),
+    };
+    assert_eq!(least, (Some(first_run), Some(replay)));
+}
+
+fn a_replay_writes_no_wal(db: &Db) {
+    let conn = &mut *db.connect();
+    db.pay(conn, "k").unwrap();
+    // Other cases write to the same log, so this looks for the transaction id without which nothing is logged.
+    conn.step(crate::harness::Control::Begin);
+    assert!(db.pay(conn, "k").unwrap().is_replay());
+    assert_eq!(conn.number("SELECT count(pg_current_xact_id_if_assigned()) AS n"), 0);
+    db.pay(conn, "new").unwrap();
+    assert_eq!(conn.number("SELECT count(pg_current_xact_id_if_assigned()) AS n"), 1);
+}

@@ -1,0 +1,54 @@
+//! Duplicates of a call that is still running, and clients that give up.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::service::{Service, until};
+
+cases! {
+    a_duplicate_of_a_running_call_is_a_409,
+    waiting_duplicates_leave_the_pool_to_others,
+    a_call_finishes_when_its_client_hangs_up,
+}
+
+fn a_duplicate_of_a_running_call_is_a_409(service: &Service) {
+    let first = service.post("/pay?holds=true").key("k").start();
+    until(|| service.tally().0 == 1);
+    for route in ["/pay", "/blocking"] {
+        let duplicate = service.post(route).key("k").send();
+        assert_eq!((&*duplicate.gist(), duplicate.header("retry-after")), ("409 in_flight", vec!["1"]));
+    }
+    service.app.gate.close();
+    assert_eq!(first.finish().unwrap().gist(), "201");
+    assert_eq!(service.tally(), (1, 1, 1));
+}
+
+fn waiting_duplicates_leave_the_pool_to_others(service: &Service) {
+    let calls: Vec<_> = (0..33).map(|_| service.post("/waiting?holds=true").key("k").start()).collect();
+    until(|| service.app.arrivals.load(SeqCst) == 33 && service.tally().0 == 1);
+    // The pool has ten connections, and the gate stays shut until these have been served.
+    for key in ["a", "b", "c"] {
+        assert_eq!(service.post("/pay").key(key).send().gist(), "201");
+    }
+    service.app.gate.close();
+    let responses: Vec<_> = calls.into_iter().map(|call| call.finish().unwrap()).collect();
+    assert!(responses.iter().all(|response| response.body == b"run 1"));
+    assert_eq!(responses.iter().filter(|response| response.gist() == "201 replayed").count(), 32);
+    assert_eq!(service.tally(), (4, 4, 4));
+}
+
+fn a_call_finishes_when_its_client_hangs_up(service: &Service) {
+    let routes = ["/pay", "/blocking"];
+    let calls = routes.map(|route| service.post(&format!("{route}?holds=true")).key(route).start());
+    until(|| service.tally().0 == 2);
+    drop(calls);
+    // By the end of these the server has seen both clients go.
+    for route in routes.repeat(10) {
+        assert_eq!(service.post(route).key(route).send().gist(), "409 in_flight");
+    }
+    service.app.gate.close();
+    until(|| service.count("effects") == 2);
+    for route in routes {
+        assert_eq!(service.post(route).key(route).send().gist(), "201 replayed");
+    }
+    assert_eq!(service.tally(), (2, 2, 2));
+}

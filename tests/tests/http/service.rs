@@ -1,0 +1,132 @@
+//! One case's own service: a schema, two pools, and a framework on a loopback port.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Once};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use diesel::connection::SimpleConnection;
+use diesel::dsl::sql;
+use diesel::prelude::*;
+use diesel::r2d2;
+use diesel::sql_types::BigInt;
+use diesel_async::AsyncPgConnection;
+use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool};
+use idem_diesel::{KeyIssuer, Settings};
+use idem_tests::proxy::Proxy;
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::client::Request;
+
+/// Long enough for a loaded machine, and reached only by a test that fails.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub const SECRET: &[u8] = &[1; 32];
+pub const OLD_SECRET: &[u8] = &[2; 32];
+
+/// Serves until the sender is dropped.
+pub type Serve = fn(TcpListener, Arc<App>, oneshot::Receiver<()>);
+
+pub struct App {
+    pub pool: deadpool::Pool<AsyncPgConnection>,
+    pub blocking_pool: r2d2::Pool<r2d2::ConnectionManager<PgConnection>>,
+    pub keys: KeyIssuer,
+    /// Holds up the bodies that are asked to wait, until it is closed.
+    pub gate: Semaphore,
+    /// Requests that have got as far as authentication.
+    pub arrivals: AtomicI64,
+    pub runs: AtomicI64,
+}
+
+pub struct Service {
+    pub app: Arc<App>,
+    pub database: Proxy,
+    address: SocketAddr,
+    schema: String,
+    /// A second connection, which sees only what was committed.
+    observer: Mutex<PgConnection>,
+    _running: oneshot::Sender<()>,
+}
+
+impl Service {
+    pub fn start(serve: Serve) -> Self {
+        static SETTINGS: Once = Once::new();
+        SETTINGS.call_once(|| {
+            let settings = Settings::new().body_timeout(Duration::from_secs(3));
+            settings
+                .problem_format(|problem| problem.to_problem_json().header("X-Format", "own"))
+                .apply()
+                .unwrap();
+        });
+
+        let server = std::env::var("IDEM_POSTGRES_URL").expect("`scripts/test` starts PostgreSQL");
+        let schema = format!("idem_{:x}", fastrand::u64(..));
+        let separator = if server.contains('?') { '&' } else { '?' };
+        let url = format!("{server}{separator}options=-csearch_path%3D{schema}");
+        let mut observer = PgConnection::establish(&url).unwrap();
+        observer
+            .batch_execute(&format!("CREATE SCHEMA {schema}; CREATE TABLE effects (run bigint)"))
+            .unwrap();
+        idem_diesel::install(&mut observer).unwrap();
+
+        let database = Proxy::start(&url);
+        let app = Arc::new(App {
+            pool: deadpool::Pool::builder(AsyncDieselConnectionManager::new(database.url()))
+                .max_size(10)
+                .build()
+                .unwrap(),
+            blocking_pool: r2d2::Pool::builder()
+                .min_idle(Some(0))
+                .build_unchecked(r2d2::ConnectionManager::new(database.url())),
+            keys: KeyIssuer::new(SECRET, Duration::from_secs(3600))
+                .and_then(|keys| keys.also_accept(OLD_SECRET))
+                .unwrap(),
+            gate: Semaphore::new(0),
+            arrivals: 0.into(),
+            runs: 0.into(),
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, (running, stopped)) = (listener.local_addr().unwrap(), oneshot::channel());
+        let served = Arc::clone(&app);
+        thread::spawn(move || serve(listener, served, stopped));
+        Self { app, database, address, schema, observer: Mutex::new(observer), _running: running }
+    }
+
+    pub fn post(&self, target: &str) -> Request {
+        Request::new(self.address, target)
+    }
+
+    /// Runs, committed rows and committed records.
+    pub fn tally(&self) -> (i64, i64, i64) {
+        (self.app.runs.load(SeqCst), self.count("effects"), self.count("idem_keys"))
+    }
+
+    pub fn count(&self, rows: &str) -> i64 {
+        let count = diesel::select(sql::<BigInt>(&format!("(SELECT count(*) FROM {rows})")));
+        count.get_result(&mut *self.observer.lock().unwrap()).unwrap()
+    }
+
+    pub fn sql(&self, sql: &str) {
+        self.observer.lock().unwrap().batch_execute(sql).unwrap();
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.app.gate.close();
+        self.database.cut_all();
+        if !thread::panicking() {
+            self.sql(&format!("DROP SCHEMA {} CASCADE", self.schema));
+        }
+    }
+}
+
+#[track_caller]
+pub fn until(is_done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
