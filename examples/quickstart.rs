@@ -3,6 +3,14 @@
 //! ```sh
 //! cargo run --example quickstart
 //! ```
+//!
+//! ```text
+//! first call:     Executed(Pledge { id: 1, user_id: 7, project_id: 42, cents: 500 })
+//! the same again: Replayed(Pledge { id: 1, user_id: 7, project_id: 42, cents: 500 })
+//! another amount: Err(Some(Mismatch))
+//! 8 threads race: 1 ran, 7 replayed
+//! rows in the database: 2
+//! ```
 
 use std::sync::Barrier;
 use std::thread;
@@ -50,9 +58,7 @@ fn main() -> anyhow::Result<()> {
 
     println!("first call:     {:?}", pledge(conn, 7, 42, 500)?);
     println!("the same again: {:?}", pledge(conn, 7, 42, 500)?);
-    if let Err(error) = pledge(conn, 7, 42, 900) {
-        println!("another amount: {error}");
-    }
+    println!("another amount: {:?}", pledge(conn, 7, 42, 900).map_err(|error| error.conflict()));
 
     let outcomes = race(&path, 8)?;
     let replays = outcomes.iter().filter(|outcome| outcome.is_replay()).count();

@@ -4,6 +4,25 @@
 //! cargo run --features events --example orders
 //! ```
 //!
+//! ```text
+//! shop:  order 1 placed
+//! shop:  order 1 placed (replayed)
+//! shop:  order 2 placed
+//! shop:  order 2 failed
+//! shop:  order 2 failed (replayed)
+//! relay: published 3 events, and stopped before deleting them
+//! relay: published 3 events
+//! stock: message 1, delivery 1: applied, 9997 left
+//! stock: message 2, delivery 1: applied, 9995 left
+//! stock: message 3, delivery 1: applied, 10000 left
+//! stock: message 4, delivery 1: replayed
+//! stock: message 5, delivery 1: replayed
+//! stock: message 6, delivery 1: replayed
+//! bolt: 9997
+//! nut: 10000
+//! washer: 10000
+//! ```
+//!
 //! Every hop may repeat itself, and the stock still comes out exact. This needs `nats-server` installed.
 
 mod broker;
@@ -45,6 +64,10 @@ async fn main() -> anyhow::Result<()> {
         }
         ["stock", folder, url, stream] => {
             Stock::open(Path::new(folder), &Broker::connect(url, stream).await?).await?.run().await
+        }
+        ["help" | "--help"] => {
+            println!("{USAGE}");
+            Ok(())
         }
         _ => anyhow::bail!(USAGE),
     }

@@ -3,6 +3,7 @@
 use std::io::BufRead;
 use std::path::Path;
 
+use anyhow::Context;
 use diesel::prelude::*;
 use idem_diesel::{Outcome, idempotent};
 use serde::{Deserialize, Serialize};
@@ -50,7 +51,8 @@ fn place(conn: &mut SqliteConnection, order: Order) -> anyhow::Result<Outcome<()
 #[idempotent(key = id, name = "orders.fail")]
 fn fail(conn: &mut SqliteConnection, id: i64) -> anyhow::Result<Outcome<()>> {
     let update = diesel::update(orders::table.find(id)).set(orders::has_failed.eq(true));
-    let order = update.returning(Order::as_returning()).get_result(conn)?;
+    let order = update.returning(Order::as_returning()).get_result(conn).optional()?;
+    let order = order.with_context(|| format!("there is no order {id}"))?;
     Ok(announce(conn, order, Step::Failed)?.into())
 }
 
@@ -78,7 +80,11 @@ impl Shop {
     /// Serves one request a line.
     pub fn run(mut self, requests: impl BufRead) -> anyhow::Result<()> {
         for request in requests.lines() {
-            match self.serve(&request?) {
+            let request = request?;
+            if request.trim().is_empty() {
+                continue;
+            }
+            match self.serve(&request) {
                 Ok(answer) => println!("shop:  {answer}"),
                 Err(error) => println!("shop:  refused: {error}"),
             }

@@ -3,6 +3,22 @@
 //! ```sh
 //! cargo run --features events --example provider
 //! ```
+//!
+//! ```text
+//! attempt 1
+//!   provider: charges 500 cents as ch_1
+//!   shop: crashes before its commit
+//!   payments on record: 0
+//! attempt 2
+//!   provider: knows this key, and answers ch_1 again
+//!   shop: sends the receipt for order 7
+//!   shop: Executed("ch_1")
+//!   payments on record: 1
+//! attempt 3
+//!   shop: Replayed("ch_1")
+//!   payments on record: 1
+//! requests to the provider: 2, charges: 1
+//! ```
 
 mod stand_in;
 

@@ -4,11 +4,23 @@
 //! cargo run --features events --example webhook
 //! ```
 //!
-//! `receiver.rs` and `signature.rs` are the parts to copy. This file plays the sender.
+//! ```text
+//! a delivery:       204 No Content
+//! its redelivery:   204 No Content (replayed)
+//! a forged one:     401 Unauthorized (no signature matches)
+//! one an hour old:  401 Unauthorized (the timestamp is outside the window)
+//! credits: [("north", 500)]
+//! ```
+//!
+//! `receiver.rs` and `signature.rs` are the parts to copy. This file plays the sender. Given files as
+//! arguments, it delivers each as the body of one and the same message.
 
 mod receiver;
 mod signature;
 
+use std::fs;
+
+use anyhow::Context;
 use diesel::connection::SimpleConnection;
 use diesel::prelude::*;
 use diesel::r2d2::{ConnectionManager, Pool};
@@ -21,7 +33,7 @@ use crate::signature::Secret;
 /// A real secret comes from the sender, and stays out of the source.
 const SECRET: &str = "whsec_YW4gZXhhbXBsZSwgYW5kIG5vIHNlY3JldCBhdCBhbGw=";
 const WRONG_SECRET: &str = "whsec_YSBmb3JnZXIncyBiZXN0IGd1ZXNzIGF0IHRoZSBrZXk=";
-const BODY: &str = r#"{"type":"invoice.paid","data":{"account":"north","cents":500}}"#;
+const BODY: &[u8] = include_bytes!("invoice.json");
 
 fn main() -> anyhow::Result<()> {
     let folder = tempfile::tempdir()?;
@@ -37,24 +49,32 @@ fn main() -> anyhow::Result<()> {
     let url = format!("http://{}/webhooks/billing", listener.local_addr()?);
     runtime.spawn(axum::serve(listener, receiver::router(app)).into_future());
 
-    let now = receiver::now();
-    println!("a delivery:       {}", deliver(&url, &secret, "msg_1", now - 5)?);
-    println!("its redelivery:   {}", deliver(&url, &secret, "msg_1", now)?);
-    println!("a forged one:     {}", deliver(&url, &wrong_secret, "msg_1", now)?);
-    println!("one an hour old:  {}", deliver(&url, &secret, "msg_2", now - 3600)?);
-    println!("rows in the database: {}", credits::table.count().get_result::<i64>(conn)?);
+    let (files, now): (Vec<_>, _) = (std::env::args_os().skip(1).collect(), receiver::now());
+    if files.is_empty() {
+        println!("a delivery:       {}", deliver(&url, &secret, "msg_1", now - 5, BODY)?);
+        println!("its redelivery:   {}", deliver(&url, &secret, "msg_1", now, BODY)?);
+        println!("a forged one:     {}", deliver(&url, &wrong_secret, "msg_1", now, BODY)?);
+        println!("one an hour old:  {}", deliver(&url, &secret, "msg_2", now - 3600, BODY)?);
+    }
+    for file in files {
+        let body = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        println!("{}", deliver(&url, &secret, "msg_1", now, &body)?);
+    }
+
+    let credits: Vec<(String, i64)> = credits::table.select((credits::account, credits::cents)).load(conn)?;
+    println!("credits: {credits:?}");
     Ok(())
 }
 
 /// Signs and posts one delivery, and describes the answer.
-fn deliver(url: &str, secret: &Secret, id: &str, sent_at: u64) -> anyhow::Result<String> {
+fn deliver(url: &str, secret: &Secret, id: &str, sent_at: u64, body: &[u8]) -> anyhow::Result<String> {
     let timestamp = sent_at.to_string();
     let request = ureq::post(url)
         .header("webhook-id", id)
         .header("webhook-timestamp", &timestamp)
-        .header("webhook-signature", secret.sign(id, &timestamp, BODY.as_bytes()))
+        .header("webhook-signature", secret.sign(id, &timestamp, body))
         .content_type("application/json");
-    let mut response = request.config().proxy(None).http_status_as_error(false).build().send(BODY)?;
+    let mut response = request.config().proxy(None).http_status_as_error(false).build().send(body)?;
 
     let status = response.status();
     Ok(match response.body_mut().read_to_string()? {

@@ -37,22 +37,29 @@ pub fn router(app: App) -> Router {
     Router::new().route("/webhooks/billing", post(receive)).with_state(app)
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "type", content = "data")]
+#[derive(Deserialize)]
+#[serde(tag = "type")]
 enum Event {
     #[serde(rename = "invoice.paid")]
-    InvoicePaid { account: String, cents: i64 },
+    InvoicePaid { data: Invoice },
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Invoice {
+    account: String,
+    cents: i64,
 }
 
 /// The scope is the sender, as its ids are unique only among its own. The `ttl` outlasts its retries.
-#[idempotent(key = id, scope = "billing", pool = app.pool, ttl = "30d", wait = "5s")]
+#[idempotent(key = id, scope = "billing", name = "credits.add", pool = app.pool, ttl = "30d", wait = "5s")]
 fn receive(
     State(app): State<App>,
-    Verified { id, event }: Verified,
+    Verified { id, invoice }: Verified,
     conn: &mut SqliteConnection,
 ) -> Result<StatusCode, Error> {
-    let Event::InvoicePaid { account, cents } = event;
-    let credit = (credits::account.eq(account), credits::cents.eq(cents));
+    let credit = (credits::account.eq(invoice.account), credits::cents.eq(invoice.cents));
     diesel::insert_into(credits::table).values(credit).execute(conn)?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -62,7 +69,7 @@ fn receive(
 /// It leaves out the timestamp and the signature, which change with each delivery and would spoil the fingerprint.
 struct Verified {
     id: String,
-    event: Event,
+    invoice: Invoice,
 }
 
 impl FromRequest<App> for Verified {
@@ -72,8 +79,12 @@ impl FromRequest<App> for Verified {
         let headers = request.headers().clone();
         let body = Bytes::from_request(request, app).await.map_err(IntoResponse::into_response)?;
         let id = app.secret.verify(&headers, &body, now()).map_err(IntoResponse::into_response)?;
-        let Json(event) = Json::from_bytes(&body).map_err(IntoResponse::into_response)?;
-        Ok(Self { id: id.into(), event })
+        match Json::from_bytes(&body).map_err(IntoResponse::into_response)?.0 {
+            Event::InvoicePaid { data } => Ok(Self { id: id.into(), invoice: data }),
+            // A sender retries anything but a 2xx for days, and then disables the endpoint. This leaves no
+            // record, so the message can be sent again once its type is handled.
+            Event::Other => Err((StatusCode::OK, "ignored: the type is not `invoice.paid`").into_response()),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use axum::http::HeaderMap;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
@@ -21,9 +21,10 @@ pub enum Refusal {
 }
 
 impl Secret {
-    /// Reads a secret as the sender shows it: `whsec_`, then base64.
+    /// Reads a secret as the sender shows it: `whsec_`, then base64, padded or not.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let bytes = text.strip_prefix("whsec_").and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let encoded = text.trim().trim_end_matches('=').strip_prefix("whsec_");
+        let bytes = encoded.and_then(|text| BASE64_STANDARD_NO_PAD.decode(text).ok());
         let bytes = bytes.context("a secret is `whsec_` followed by base64")?;
         ensure!(bytes.len() >= MIN_SECRET_BYTES, "a secret has at least {MIN_SECRET_BYTES} bytes");
         Ok(Self(Hmac::new_from_slice(&bytes)?))

@@ -1,0 +1,62 @@
+//! The built examples, as child processes.
+
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+
+/// How long a test waits for anything. Only a failing test waits that long.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+pub fn example(name: &str) -> anyhow::Result<Command> {
+    let test = std::env::current_exe()?;
+    let profile = test.parent().and_then(Path::parent).context("the test is outside a target folder")?;
+    let program = profile.join("examples").join(name);
+    ensure!(program.exists(), "run `cargo build --workspace --features full --example {name}` first");
+    Ok(Command::new(program))
+}
+
+/// Runs a command that must succeed, and gives the lines that it printed.
+pub fn lines(command: &mut Command) -> anyhow::Result<Vec<String>> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?.lines().map(String::from).collect())
+}
+
+/// A process that gets SIGKILL when this is dropped.
+pub struct Running(Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> anyhow::Result<Self> {
+        Ok(Self(command.spawn()?))
+    }
+
+    /// Polls until `is_done`, and fails if the process ends first.
+    pub fn until(
+        &mut self,
+        goal: &str,
+        mut is_done: impl FnMut() -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        let start = Instant::now();
+        while !is_done()? {
+            ensure!(self.0.try_wait()?.is_none(), "the process ended before {goal}");
+            ensure!(start.elapsed() < PATIENCE, "waited in vain until {goal}");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    /// Fails if the process has ended by itself.
+    pub fn kill(mut self) -> anyhow::Result<()> {
+        ensure!(self.0.try_wait()?.is_none(), "the process ended before it was killed");
+        Ok(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
