@@ -1,0 +1,74 @@
+//! The rows of the benchmark, section by section.
+
+mod batches;
+mod build;
+mod calls;
+mod crowd;
+mod memory;
+mod safety;
+mod scale;
+
+use std::fmt::Display;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::arena::Database::{self, Mariadb, Postgres, Sqlite};
+use crate::arena::Driver::{self, Async, Http, Sync};
+use crate::arena::Setup;
+use crate::plan::Plan;
+
+type Measure = fn(&Plan, &Row) -> Result<()>;
+
+pub struct Row {
+    pub name: String,
+    pub setup: Setup,
+    pub measure: Measure,
+}
+
+impl Row {
+    /// Prints one series. Samples at the same place in the series of one `work` are from the same round.
+    fn record(&self, work: &str, lane: impl Display, samples: &[f64]) {
+        let samples: Vec<_> = samples.iter().map(|sample| (sample * 1e3).round() / 1e3).collect();
+        println!(
+            "{}",
+            json!({ "row": self.name, "work": work, "lane": lane.to_string(), "samples": samples })
+        );
+    }
+
+    fn record_all(&self, work: &str, lanes: &[impl Display], series: &[Vec<f64>]) {
+        lanes.iter().zip(series).for_each(|(lane, samples)| self.record(work, lane, samples));
+    }
+}
+
+/// Those that leave much for the disk to do come last.
+pub fn rows() -> Vec<Row> {
+    const ALL: &[Database] = &[Postgres, Mariadb, Sqlite];
+    const NEAR: &[bool] = &[false];
+    const NEAR_AND_FAR: &[bool] = &[false, true];
+
+    let mut rows = Vec::new();
+    let mut add =
+        |section, measure: Measure, databases: &[Database], drivers: &[Driver], distances: &[bool]| {
+            for &database in databases {
+                for &is_distant in distances.iter().filter(|&&is_distant| !(is_distant && database == Sqlite))
+                {
+                    for &driver in drivers {
+                        let setup = Setup { database, driver, is_distant };
+                        rows.push(Row { name: format!("{section}/{setup}"), setup, measure });
+                    }
+                }
+            }
+        };
+    add("calls", calls::measure, ALL, &[Sync, Async, Http], NEAR_AND_FAR);
+    add("safety", safety::measure, ALL, &[Sync, Async, Http], NEAR);
+    add("wal", calls::wal, &[Postgres], &[Sync, Async], NEAR);
+    add("batches", batches::measure, &[Postgres], &[Sync, Async], NEAR_AND_FAR);
+    add("clients", crowd::measure, &[Postgres, Mariadb], &[Sync, Async], NEAR);
+    add("build", build::measure, &[Postgres], &[Sync, Async], NEAR);
+    add("payloads", memory::payloads, ALL, &[Sync, Async], NEAR);
+    add("million", memory::million, &[Sqlite], &[Sync], NEAR);
+    add("million", memory::million, &[Postgres], &[Async], NEAR);
+    add("records", scale::measure, &[Postgres], &[Sync], NEAR);
+    rows
+}
