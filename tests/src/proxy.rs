@@ -45,6 +45,11 @@ impl Proxy {
         let mut url = database_url.to_owned();
         url.replace_range(server.clone(), &address.to_string());
 
+        if !url.starts_with("postgres") && !url.starts_with("http") {
+            // Or MySQL's async driver would move to the server's Unix socket.
+            url += if url.contains('?') { "&prefer_socket=false" } else { "?prefer_socket=false" };
+        }
+
         let shared = Arc::new(Shared { one_way: round_trip / 2, ..Shared::default() });
         database_url[server].clone_into(&mut shared.state().server);
         let acceptor = thread::spawn({

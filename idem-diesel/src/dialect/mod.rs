@@ -29,7 +29,7 @@ use idem_core::claim::Obstacle;
 use idem_core::fault::{ErrorKind, Fault};
 use idem_core::intent::{Address, Intent};
 use idem_core::options::Isolation;
-use idem_core::record::{self, RecordKind, Stored};
+use idem_core::record::{self, Found, RecordKind, Stored};
 
 use crate::Error;
 use crate::transaction::Transaction;
@@ -97,8 +97,12 @@ pub(crate) trait Dialect: Sync {
     fn begin(&self, isolation: Option<Isolation>) -> String;
 
     /// A look for the record before any transaction, where that is worth its cost.
-    fn peek(&self) -> Option<&'static str> {
-        None
+    fn peek<'a>(
+        &'a self,
+        _: &'a mut Transaction<'_>,
+        _: &'a Address,
+    ) -> Pending<'a, Result<Option<Found>, Error>> {
+        Box::pin(async { Ok(None) })
     }
 
     /// Inserts the running record. Nothing else decides that a call is a duplicate.
@@ -223,6 +227,13 @@ async fn read_obstacle(
     sql: &'static str,
     address: &Address,
 ) -> Result<Claim, Error> {
-    let found = tx.load_one(addressing(sql, address)).await?.found();
-    Ok(Claim::Lost(found.map_or(Obstacle::Moved, Obstacle::Record)))
+    Ok(Claim::Lost(read(tx, sql, address).await?.map_or(Obstacle::Moved, Obstacle::Record)))
+}
+
+async fn read(
+    tx: &mut Transaction<'_>,
+    sql: &'static str,
+    address: &Address,
+) -> Result<Option<Found>, Error> {
+    Ok(tx.load_one(addressing(sql, address)).await?.found())
 }

@@ -4,13 +4,16 @@
 //! MariaDB can insert without waiting. MySQL cannot, so there a named lock gates the insert. One text is right on
 //! both: only MariaDB runs `/*M! .. */`, and only MySQL runs `/*!80000 .. */`.
 
+use std::time::{Duration, Instant};
+
 use diesel::result::DatabaseErrorKind;
 use idem_core::claim::Obstacle;
 use idem_core::fault::ErrorKind;
 use idem_core::intent::Address;
 use idem_core::options::{Isolation, isolation_sql};
+use idem_core::record::Found;
 
-use super::{Bid, Claim, Dialect, Sql, addressing, claiming, read_obstacle};
+use super::{Bid, Claim, Dialect, Sql, addressing, claiming, read, read_obstacle};
 use crate::Error;
 use crate::transaction::Transaction;
 use crate::wire::{Pending, Statement, Wire};
@@ -83,7 +86,11 @@ const EVICT: &str =
 /// Diesel passes on no error number, and lock timeouts share their SQLSTATE with hundreds of errors.
 const SAVE_ERRNO: &str =
     "GET DIAGNOSTICS @idem_errno = NUMBER; GET DIAGNOSTICS CONDITION @idem_errno @idem_errno = MYSQL_ERRNO";
-const READ_ERRNO: &str = "SELECT CAST(@idem_errno AS SIGNED) AS number";
+const READ_ERRNO: &str =
+    "SELECT CAST(IF(@idem_errno = 0 AND @@read_only, 1290, @idem_errno) AS SIGNED) AS number";
+
+/// MySQL forgets the number before the sync client can ask for it, so there a timeout is known by its length.
+const LEAST_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 static SQL: Sql = Sql {
     ddl: crate::sql::MYSQL,
@@ -156,8 +163,20 @@ impl Dialect for Mysql {
         isolation.map_or_else(|| "BEGIN".into(), |level| begin_at(isolation_sql(level)))
     }
 
-    fn peek(&self) -> Option<&'static str> {
-        self.may_be_mysql.then_some(PEEK)
+    fn peek<'a>(
+        &'a self,
+        tx: &'a mut Transaction<'_>,
+        address: &'a Address,
+    ) -> Pending<'a, Result<Option<Found>, Error>> {
+        Box::pin(async move {
+            if !self.may_be_mysql {
+                return Ok(None);
+            }
+            // If the cause is other than a lock, the read in `identify_holder` fails too.
+            read(tx, PEEK, address)
+                .await
+                .map_err(|error| if is_vague(&error) { error.because(ErrorKind::Busy) } else { error })
+        })
     }
 
     fn claim<'a>(&'a self, tx: &'a mut Transaction<'_>, bid: Bid<'a>) -> Pending<'a, Result<Claim, Error>> {
@@ -172,8 +191,13 @@ impl Dialect for Mysql {
                 Some(true) => tx.session_locks().push(lock),
                 None => {}
             }
+            let started = Instant::now();
+            let timed_out =
+                |error: &Error| gated.is_some() && is_vague(error) && started.elapsed() >= LEAST_LOCK_TIMEOUT;
             let claim = match insert(tx, bid).await {
-                Err(error) if error.kind() == ErrorKind::Busy => Claim::Lost(Obstacle::Busy),
+                Err(ref error) if error.kind() == ErrorKind::Busy || timed_out(error) => {
+                    Claim::Lost(Obstacle::Busy)
+                }
                 claim => claim?,
             };
             // In a batch, a gate kept until the commit would tell other replays "in flight".
@@ -196,7 +220,7 @@ impl Dialect for Mysql {
                 return Ok(Obstacle::Held);
             }
             tx.begin_with(&begin_at("READ UNCOMMITTED")).await?;
-            let found = tx.load_one(addressing(READ_STATE, address)).await?.found();
+            let found = read(tx, READ_STATE, address).await?;
             tx.rollback().await?;
             Ok(if found.is_some_and(|found| found.is_live()) { Obstacle::Held } else { Obstacle::Busy })
         })
@@ -208,9 +232,7 @@ impl Dialect for Mysql {
 
     fn diagnose<'a>(&'a self, wire: &'a mut dyn Wire, error: Error) -> Pending<'a, Error> {
         Box::pin(async move {
-            let is_vague = error.database_kind() == Some(DatabaseErrorKind::Unknown)
-                && error.sqlstate().is_none_or(|state| state == "HY000");
-            if !is_vague {
+            if !is_vague(&error) {
                 return error;
             }
             let rows = async {
@@ -230,6 +252,13 @@ impl Dialect for Mysql {
     fn is_missing_table(&self, error: &Error) -> bool {
         error.sqlstate().as_deref() == Some("42S02")
     }
+}
+
+/// Whether neither Diesel nor the SQLSTATE names the cause.
+fn is_vague(error: &Error) -> bool {
+    error.kind() == ErrorKind::Database
+        && error.database_kind() == Some(DatabaseErrorKind::Unknown)
+        && error.sqlstate().is_none_or(|state| state == "HY000")
 }
 
 fn begin_at(level: &str) -> String {

@@ -3,9 +3,11 @@
 use diesel::result::Error as DieselError;
 use idem_core::claim::Obstacle;
 use idem_core::fault::ErrorKind;
+use idem_core::intent::Address;
 use idem_core::options::Isolation;
+use idem_core::record::Found;
 
-use super::{Bid, Claim, Dialect, Sql, addressing, claiming, read_obstacle};
+use super::{Bid, Claim, Dialect, Sql, addressing, claiming, read, read_obstacle};
 use crate::Error;
 use crate::transaction::Transaction;
 use crate::wire::Pending;
@@ -114,8 +116,12 @@ impl Dialect for Sqlite {
         "BEGIN IMMEDIATE".into()
     }
 
-    fn peek(&self) -> Option<&'static str> {
-        Some(READ)
+    fn peek<'a>(
+        &'a self,
+        tx: &'a mut Transaction<'_>,
+        address: &'a Address,
+    ) -> Pending<'a, Result<Option<Found>, Error>> {
+        Box::pin(read(tx, READ, address))
     }
 
     fn claim<'a>(&'a self, tx: &'a mut Transaction<'_>, bid: Bid<'a>) -> Pending<'a, Result<Claim, Error>> {

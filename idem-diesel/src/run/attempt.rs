@@ -9,7 +9,7 @@ use idem_core::record::Stored;
 
 use super::codec::Ending;
 use super::ticket::{self, Ticket};
-use crate::dialect::{Claim, addressing};
+use crate::dialect::Claim;
 use crate::transaction::Transaction;
 use crate::wire::Pending;
 use crate::{Error, Name};
@@ -84,8 +84,9 @@ impl<'a> Attempt<'a> {
             tx.begin(self.options.isolation).await?;
             return Ok(Claim::Won(None));
         };
-        if let Some(peek) = tx.dialect().peek().filter(|_| !bid.evicts && !tx.is_nested())
-            && let Some(found) = tx.load_one(addressing(peek, &bid.intent.address)).await?.found()
+        if !bid.evicts
+            && !tx.is_nested()
+            && let Some(found) = tx.dialect().peek(tx, &bid.intent.address).await?
         {
             return Ok(Claim::Lost(Obstacle::Record(found)));
         }

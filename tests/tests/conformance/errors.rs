@@ -10,7 +10,7 @@ cases! {
     each_choice_keeps_what_it_says,
     an_error_is_stored_after_a_failed_statement,
     commit_never_reports_writes_that_were_lost: FailureAborts,
-    a_lost_deadlock_is_never_stored: ManyWriters,
+    a_lost_deadlock_is_never_stored: DeadlockEndsAll,
     a_stored_error_is_not_run_again_once_the_option_is_gone,
 }
 

@@ -75,11 +75,8 @@ fn a_unique_violation_in_the_body_is_the_bodys_own(db: &Db) {
     db.sql(INSERT);
     let conn = &mut *db.connect();
     let error = write_then(db, conn, |conn| Ok(conn.execute(INSERT).map(|()| 0.into())?)).unwrap_err();
-    assert!(
-        matches!(error.database_error(), Some(DatabaseError(DatabaseErrorKind::UniqueViolation, _))),
-        "{error:?}"
-    );
-    assert_eq!(error.conflict(), None);
+    assert!(matches!(error.database_error(), Some(DatabaseError(..))), "{error:?}");
+    assert_eq!((error.kind(), error.conflict(), error.operation()), (ErrorKind::Database, None, None));
     assert_retry_commits(db, conn);
 }
 

@@ -27,6 +27,8 @@ pub enum Capability {
     DeferredConstraints,
     /// After a failed statement, the transaction can only roll back.
     FailureAborts,
+    /// A lost deadlock ends the whole transaction, so idem can tell it from a refusal.
+    DeadlockEndsAll,
     /// A table can be created inside a transaction.
     TransactionalDdl,
     /// A duplicate never waits for a call that has ended inside a caller's open transaction.
@@ -57,6 +59,7 @@ impl Driver {
                 matches!(self.server, Server::Sqlite | Server::Postgres)
             }
             Has::FailureAborts | Has::Wal => self.server == Server::Postgres,
+            Has::DeadlockEndsAll => matches!(self.server, Server::Mariadb | Server::Mysql),
             Has::NeverBlocks => matches!(self.server, Server::Postgres | Server::Mariadb),
         }
     }
