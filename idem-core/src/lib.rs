@@ -3,6 +3,7 @@
 //! Applications depend on `idem-diesel`, which re-exports what they need from here. The rest of this crate
 //! serves `idem-diesel` alone, which pins its exact version.
 
+#![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod call;

@@ -47,6 +47,7 @@
 //! | `signed-keys` | `KeyIssuer`, for keys that the server issues |
 //! | `tracing`, `metrics` | the outcome and duration of each call |
 
+#![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // Each backend leaves some shared code unused. The build with every one of them finds what is really dead.
 #![cfg_attr(

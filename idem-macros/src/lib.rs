@@ -17,19 +17,16 @@ use proc_macro::TokenStream;
 use crate::web::Framework;
 
 // The documentation stands on the re-exports, where its links resolve and its examples run.
-#[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::attribute(options.into(), item.into(), None).into()
 }
 
-#[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn idempotent_axum(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::attribute(options.into(), item.into(), Some(Framework::Axum)).into()
 }
 
-#[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn idempotent_actix(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::attribute(options.into(), item.into(), Some(Framework::Actix)).into()

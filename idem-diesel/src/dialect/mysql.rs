@@ -50,8 +50,11 @@ macro_rules! lock_name {
 }
 
 /// Gives `NULL` on MariaDB, which needs no gate.
-const GATE: &str =
-    concat!("SELECT /*!80000 GET_LOCK( */ /*M! NULL AND ( */ ", lock_name!(), " /*!80000 , 0 */ ) AS locked");
+const GATE: &str = concat!(
+    "SELECT /*!80000 GET_LOCK( */ /*M! NULL + LENGTH( */ ",
+    lock_name!(),
+    " /*!80000 , 0 */ ) AS locked"
+);
 
 const UNGATE: &str = concat!("DO RELEASE_LOCK(", lock_name!(), ")");
 

@@ -117,6 +117,19 @@ pub async fn raw(
     work(&app, &Script::default(), conn).await
 }
 
+/// Takes a form or JSON, and answers as payment APIs do.
+#[idempotent(key = key, scope = (), name = "vendor", pool = app.pool)]
+pub async fn vendor(
+    app: Shared,
+    key: IdempotencyKey,
+    body: Bytes,
+    conn: &mut AsyncPgConnection,
+) -> Result<Json<serde_json::Value>, Refusal> {
+    let (run, insert) = effect(&app);
+    conn.batch_execute(&insert).await.map_err(|_| Refusal(500))?;
+    Ok(Json(serde_json::json!({ "id": format!("payment-{run}") })))
+}
+
 #[idempotent(key = order.id, scope = (), name = "by-payload", pool = app.pool)]
 pub async fn by_payload(
     app: Shared,

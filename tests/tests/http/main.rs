@@ -17,6 +17,7 @@ macro_rules! cases {
 }
 
 mod client;
+mod clients;
 mod failures;
 mod header;
 mod on_actix;

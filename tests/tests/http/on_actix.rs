@@ -87,6 +87,8 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
             .route("/blocking", post().to(handlers::blocking))
             .route("/waiting", post().to(handlers::waiting))
             .route("/form/{account}", post().to(handlers::form))
+            .route("/v1/payment_intents", post().to(handlers::vendor))
+            .route("/api/payment_orders", post().to(handlers::vendor))
             .route("/raw", post().to(handlers::raw))
             .route("/by-payload", post().to(handlers::by_payload))
             .route("/optional", post().to(handlers::optional))

@@ -71,6 +71,8 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
         .route("/blocking", post(handlers::blocking))
         .route("/waiting", post(handlers::waiting))
         .route("/form/{account}", post(handlers::form))
+        .route("/v1/payment_intents", post(handlers::vendor))
+        .route("/api/payment_orders", post(handlers::vendor))
         .route("/raw", post(handlers::raw))
         .route("/by-payload", post(handlers::by_payload))
         .route("/optional", post(handlers::optional))

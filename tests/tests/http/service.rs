@@ -42,7 +42,7 @@ pub struct App {
 pub struct Service {
     pub app: Arc<App>,
     pub database: Proxy,
-    address: SocketAddr,
+    pub address: SocketAddr,
     schema: String,
     /// A second connection, which sees only what was committed.
     observer: Mutex<PgConnection>,

@@ -38,7 +38,6 @@ pub enum Control {
     Rollback,
 }
 
-#[allow(missing_debug_implementations)]
 pub enum Side<'a> {
     Sync(&'a mut dyn IdemConnection),
     Async(&'a mut dyn AsyncIdemConnection),

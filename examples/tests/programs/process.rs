@@ -1,7 +1,7 @@
 //! The built examples, as child processes.
 
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, ChildStdout, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -30,6 +30,10 @@ pub struct Running(Child);
 impl Running {
     pub fn start(command: &mut Command) -> anyhow::Result<Self> {
         Ok(Self(command.spawn()?))
+    }
+
+    pub fn output(&mut self) -> anyhow::Result<&mut ChildStdout> {
+        self.0.stdout.as_mut().context("the output is not piped")
     }
 
     /// Polls until `is_done`, and fails if the process ends first.

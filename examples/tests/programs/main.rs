@@ -1,4 +1,4 @@
-//! Runs the quickstart and the event examples as processes.
+//! Runs the examples as processes.
 //!
 //! `cargo test` builds the examples, but not when `--test` selects this binary alone. Then first run
 //! `cargo build --workspace --features full --examples`.
@@ -9,4 +9,5 @@ mod orders;
 mod process;
 mod signature;
 mod tripwire;
+mod web;
 mod webhook;

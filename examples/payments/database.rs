@@ -1,0 +1,72 @@
+//! The connection, for either database, and the tables.
+
+use diesel::prelude::*;
+use diesel_async::pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, deadpool};
+use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
+use diesel_async::{AsyncConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection};
+use idem_diesel::{AsyncHandle, AsyncIdemConnection};
+
+use crate::auth;
+
+diesel::table!(accounts { id -> Text, token_hash -> Binary, balance -> BigInt });
+diesel::table!(entries (payment_id, account_id) { payment_id -> Text, account_id -> Text, cents -> BigInt });
+
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS accounts (id TEXT PRIMARY KEY, token_hash BYTEA NOT NULL UNIQUE, balance BIGINT NOT NULL);
+    CREATE TABLE IF NOT EXISTS entries (
+        payment_id TEXT, account_id TEXT REFERENCES accounts, cents BIGINT NOT NULL, PRIMARY KEY (account_id, payment_id)
+    )";
+
+type AsyncSqliteConnection = SyncConnectionWrapper<SqliteConnection>;
+
+/// A service on one database would name its connection type, and need none of this.
+#[derive(diesel::MultiConnection)]
+#[diesel_async]
+pub enum Conn {
+    Postgres(AsyncPgConnection),
+    Sqlite(AsyncSqliteConnection),
+}
+
+impl AsyncIdemConnection for Conn {
+    fn idem_handle(&mut self) -> AsyncHandle<'_> {
+        match self {
+            Self::Postgres(conn) => conn.idem_handle(),
+            Self::Sqlite(conn) => conn.idem_handle(),
+        }
+    }
+}
+
+pub type Pool = deadpool::Pool<Conn>;
+
+pub async fn open(url: &str) -> anyhow::Result<Pool> {
+    let mut config = ManagerConfig::default();
+    config.custom_setup = Box::new(|url| Box::pin(connect(url)));
+    let pool = Pool::builder(AsyncDieselConnectionManager::new_with_config(url, config)).build()?;
+
+    let conn = &mut *pool.get().await?;
+    conn.batch_execute(TABLES).await?;
+    idem_diesel::install_async(conn).await?;
+    idem_diesel::check_async(conn).await?;
+    if accounts::table.count().get_result::<i64>(conn).await? == 0 {
+        open_demo_accounts(conn).await?;
+    }
+    Ok(pool)
+}
+
+async fn connect(url: &str) -> ConnectionResult<Conn> {
+    if url.contains("://") {
+        return AsyncPgConnection::establish(url).await.map(Conn::Postgres);
+    }
+    let mut conn = AsyncSqliteConnection::establish(url).await?;
+    let configured = conn.batch_execute("PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL").await;
+    configured.map(|()| Conn::Sqlite(conn)).map_err(ConnectionError::CouldntSetupConfiguration)
+}
+
+async fn open_demo_accounts(conn: &mut Conn) -> QueryResult<()> {
+    for (id, token, balance) in [("buyer", "buyer-token", 10_000), ("shop", "shop-token", 0)] {
+        let account =
+            (accounts::id.eq(id), accounts::token_hash.eq(auth::hash(token)), accounts::balance.eq(balance));
+        diesel::insert_into(accounts::table).values(account).execute(conn).await?;
+    }
+    Ok(())
+}

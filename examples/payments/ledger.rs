@@ -1,0 +1,52 @@
+//! Double-entry bookkeeping. The caller provides the transaction.
+
+use diesel::prelude::*;
+use diesel_async::RunQueryDsl;
+use serde::Serialize;
+
+use crate::database::{Conn, accounts, entries};
+use crate::error::ApiError;
+
+#[derive(Serialize)]
+pub struct Payment {
+    id: String,
+    to: String,
+    cents: u32,
+}
+
+#[derive(Serialize)]
+pub struct Statement {
+    balance: i64,
+    entries: i64,
+}
+
+pub async fn transfer(conn: &mut Conn, from: &str, to: &str, cents: u32) -> Result<Payment, ApiError> {
+    if cents == 0 || from == to {
+        return Err(ApiError::Invalid("Pay at least one cent, to another account."));
+    }
+    let id = format!("pay_{:016x}", fastrand::u64(..));
+    // Locking accounts in one order keeps opposite payments from deadlocking.
+    let mut changes = [(from, -i64::from(cents)), (to, i64::from(cents))];
+    changes.sort_unstable();
+    for (account, change) in changes {
+        let covered = accounts::table.find(account).filter(accounts::balance.ge(-change));
+        match diesel::update(covered)
+            .set(accounts::balance.eq(accounts::balance + change))
+            .execute(conn)
+            .await?
+        {
+            0 if change < 0 => return Err(ApiError::InsufficientFunds),
+            0 => return Err(ApiError::Invalid("The account in `to` does not exist.")),
+            _ => {}
+        }
+        let entry = (entries::payment_id.eq(&id), entries::account_id.eq(account), entries::cents.eq(change));
+        diesel::insert_into(entries::table).values(entry).execute(conn).await?;
+    }
+    Ok(Payment { id, to: to.into(), cents })
+}
+
+pub async fn statement(conn: &mut Conn, account: &str) -> QueryResult<Statement> {
+    let balance = accounts::table.find(account).select(accounts::balance).get_result(conn).await?;
+    let entries = entries::table.filter(entries::account_id.eq(account)).count().get_result(conn).await?;
+    Ok(Statement { balance, entries })
+}

@@ -1,0 +1,76 @@
+//! The fault suite: workers move money, with duplicates, while something goes wrong. Then the checker holds all
+//! that they answered against the database.
+//!
+//! `IDEM_FAULTS=long` makes it the long run, and `IDEM_SEED` picks other transfers and faults.
+
+mod checker;
+mod clusters;
+mod database;
+mod frozen;
+mod history;
+mod load;
+mod process;
+mod scenarios;
+mod server;
+mod worker;
+
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::database::Kind::{self, Mariadb, Mysql, Postgres, Sqlite};
+use crate::server::Server;
+
+type Scenario = fn(&Server) -> Result<()>;
+
+const SCENARIOS: &[(&str, Scenario, &[Kind])] = &[
+    ("sigkill", scenarios::sigkill, &[Sqlite, Postgres, Mariadb, Mysql]),
+    ("abort_at_each_step", scenarios::abort_at_each_step, &[Sqlite, Postgres, Mariadb, Mysql]),
+    ("cut_connections", scenarios::cut_connections, &[Postgres, Mariadb, Mysql]),
+    ("database_killed", scenarios::database_killed, &[Postgres, Mariadb, Mysql]),
+    ("full_disk", scenarios::full_disk, &[Sqlite]),
+    ("frozen_worker", frozen::frozen_worker, &[Sqlite, Postgres, Mariadb, Mysql]),
+    ("pgbouncer", clusters::pgbouncer, &[Postgres]),
+    ("standby_promoted", clusters::standby_promoted, &[Postgres]),
+    ("galera", clusters::galera, &[Mariadb]),
+    ("the_checker_fails_a_wrong_protocol", scenarios::wrong_protocol, &[Postgres]),
+];
+
+fn main() -> Result<ExitCode> {
+    if let Some(config) = worker::Config::of_this_process()? {
+        return worker::serve(&config);
+    }
+    let failed = |error| Failed::from(format!("{error:?}"));
+    let mut trials = vec![Trial::test("the_checker_names_each_violation", || {
+        checker::names_each_violation();
+        Ok(())
+    })];
+    for kind in [Sqlite, Postgres, Mariadb, Mysql] {
+        // It stops with the last trial that holds it.
+        let server = Arc::new(OnceLock::new());
+        for &(name, scenario, _) in SCENARIOS.iter().filter(|(.., kinds)| kinds.contains(&kind)) {
+            let server = Arc::clone(&server);
+            let trial = Trial::test(format!("{kind}::{name}"), move || {
+                let server = server.get_or_init(|| Server::start(kind, &[]).map_err(failed));
+                scenario(server.as_ref().map_err(Failed::clone)?).map_err(failed)
+            });
+            trials.push(trial.with_ignored_flag(kind == Mysql && std::env::var_os("IDEM_MYSQLD").is_none()));
+        }
+    }
+    // Scenarios share their server, and some kill it.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
+
+/// How many faults to cause, in the short run or the long one.
+fn scale(short: usize, long: usize) -> usize {
+    if std::env::var("IDEM_FAULTS").is_ok_and(|length| length == "long") { long } else { short }
+}
+
+/// Each stream gives the same numbers in every run. The scheduler still makes each run differ.
+fn random(stream: u64) -> fastrand::Rng {
+    let seed: u64 = std::env::var("IDEM_SEED").map_or(1, |seed| seed.parse().expect("IDEM_SEED is a number"));
+    fastrand::Rng::with_seed(seed.rotate_left(32) ^ stream.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}

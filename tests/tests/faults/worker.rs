@@ -1,0 +1,179 @@
+//! A worker process. It reads one request a line, and writes one answer a line.
+
+use std::process::{self, Command, ExitCode};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+use std::{env, io};
+
+use anyhow::Result;
+use diesel::connection::{CacheSize, InstrumentationEvent};
+use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
+use idem_diesel::{Error, Outcome, Settings, idempotent};
+use serde::{Deserialize, Serialize};
+
+use crate::database::Kind;
+use crate::history::{Answer, Failure, Transfer};
+
+pub const VARIABLE: &str = "IDEM_WORKER";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Config {
+    pub kind: Kind,
+    pub url: String,
+    pub is_async: bool,
+    /// What each new connection runs first.
+    pub setup: Option<String>,
+    pub caches_statements: bool,
+    /// The wrong protocol, for the checker to catch.
+    pub commits_the_claim: bool,
+}
+
+impl Config {
+    pub fn new(kind: Kind, url: &str) -> Self {
+        Self {
+            kind,
+            url: url.into(),
+            is_async: false,
+            setup: None,
+            caches_statements: true,
+            commits_the_claim: false,
+        }
+    }
+
+    pub fn of_this_process() -> Result<Option<Self>> {
+        Ok(env::var(VARIABLE).ok().map(|config| serde_json::from_str(&config)).transpose()?)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Request {
+    pub key: i64,
+    pub call: i64,
+    pub mishap: Option<Mishap>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Mishap {
+    /// Abort at this step of the call. Each statement has two: before it is sent, and once it is answered.
+    Abort(u32),
+    /// Stop at the end of the body, until SIGCONT.
+    Freeze,
+}
+
+static STEPS_LEFT: AtomicU32 = AtomicU32::new(u32::MAX);
+
+fn count_step(event: InstrumentationEvent<'_>) {
+    use InstrumentationEvent::{FinishQuery, StartQuery};
+    if matches!(event, StartQuery { .. } | FinishQuery { .. }) && STEPS_LEFT.fetch_sub(1, SeqCst) == 0 {
+        process::abort();
+    }
+}
+
+fn statements(config: &Config, request: Request, transfer: Transfer) -> Vec<String> {
+    // In one order, so that transfers do not deadlock.
+    let mut changes = [(transfer.payer, -transfer.cents), (transfer.payee, transfer.cents)];
+    changes.sort_unstable();
+    let updates =
+        changes.map(|(id, cents)| format!("UPDATE accounts SET balance = balance + {cents} WHERE id = {id}"));
+    let insert = format!("INSERT INTO transfers VALUES ({}, {})", request.call, request.key);
+    let commit = config.commits_the_claim.then(|| "COMMIT; BEGIN".into());
+    commit.into_iter().chain([insert]).chain(updates).collect()
+}
+
+fn finish(request: Request) -> Outcome<i64> {
+    if request.mishap == Some(Mishap::Freeze) {
+        Command::new("kill").args(["-STOP", &process::id().to_string()]).status().expect("`kill` runs");
+    }
+    request.call.into()
+}
+
+type Session = Box<dyn FnMut(Request) -> Result<Outcome<i64>, Error>>;
+
+macro_rules! session {
+    ($config:ident, $url:expr, $conn:ty, $library:path, $simple:path, $wait:expr $(, $async:tt $await:tt)?) => {{
+        use {$library as _, $simple as _};
+
+        #[idempotent(key = request.key, name = "transfer", request = transfer)]
+        $($async)? fn call(conn: &mut $conn, config: &Config, request: Request, transfer: Transfer) -> Result<Outcome<i64>, Error> {
+            for sql in statements(config, request, transfer) {
+                conn.batch_execute(&sql)$(.$await)??;
+            }
+            Ok(finish(request))
+        }
+
+        let (config, mut conn) = ($config.clone(), $wait(<$conn>::establish($url))?);
+        if let Some(setup) = &config.setup {
+            $wait(conn.batch_execute(setup))?;
+        }
+        if !config.caches_statements {
+            conn.set_prepared_statement_cache_size(CacheSize::Disabled);
+        }
+        conn.set_instrumentation(count_step);
+        Box::new(move |request| $wait(call(&mut conn, &config, request, Transfer::of(request.key))))
+    }};
+    ($config:ident, $url:expr, $sync:ty, $nonblocking:ty) => {
+        if $config.is_async {
+            session!($config, $url, $nonblocking, diesel_async::AsyncConnection, diesel_async::SimpleAsyncConnection, pollster::block_on, async await)
+        } else {
+            session!($config, $url, $sync, diesel::Connection, diesel::connection::SimpleConnection, std::convert::identity)
+        }
+    };
+}
+
+fn connect(config: &Config) -> Result<Session> {
+    let (url, mariadb_url) = (&config.url, &config.url.replacen("mysql:", "mariadb:", 1));
+    Ok(match config.kind {
+        Kind::Sqlite => {
+            session!(config, url, diesel::SqliteConnection, SyncConnectionWrapper<diesel::SqliteConnection>)
+        }
+        Kind::Postgres => session!(config, url, diesel::PgConnection, diesel_async::AsyncPgConnection),
+        Kind::Mariadb => {
+            session!(config, mariadb_url, diesel::MariadbConnection, diesel_async::AsyncMariadbConnection)
+        }
+        Kind::Mysql => session!(config, url, diesel::MysqlConnection, diesel_async::AsyncMysqlConnection),
+    })
+}
+
+/// Says that it is ready with an empty line, and ends with its input.
+pub fn serve(config: &Config) -> Result<ExitCode> {
+    Settings::new().busy_timeout(Duration::from_secs(1)).apply()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let _context = runtime.enter();
+    let mut session = connect(config);
+    println!();
+    for line in io::stdin().lines() {
+        let request: Request = serde_json::from_str(&line?)?;
+        session = session.or_else(|_| connect(config));
+        let answer = match &mut session {
+            Ok(session) => answer(session, request),
+            Err(error) => Answer::Failed(Failure {
+                kind: "Unreachable".into(),
+                is_final: false,
+                text: error.to_string(),
+            }),
+        };
+        // After any other error the connection stays in use, to show that it is sound.
+        if answer.is("ConnectionLost") {
+            session = connect(config);
+        }
+        println!("{}", serde_json::to_string(&answer)?);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn answer(session: &mut Session, request: Request) -> Answer {
+    if let Some(Mishap::Abort(step)) = request.mishap {
+        STEPS_LEFT.store(step, SeqCst);
+    }
+    let result = session(request);
+    STEPS_LEFT.store(u32::MAX, SeqCst);
+    match result {
+        Ok(Outcome::Executed(call)) => Answer::Executed(call),
+        Ok(Outcome::Replayed(call)) => Answer::Replayed(call),
+        Err(error) => Answer::Failed(Failure {
+            kind: format!("{:?}", error.kind()),
+            is_final: error.operation().is_some() && !error.is_retryable(),
+            text: format!("{error:?}"),
+        }),
+    }
+}
