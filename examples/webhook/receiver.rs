@@ -79,7 +79,8 @@ impl FromRequest<App> for Verified {
         let headers = request.headers().clone();
         let body = Bytes::from_request(request, app).await.map_err(IntoResponse::into_response)?;
         let id = app.secret.verify(&headers, &body, now()).map_err(IntoResponse::into_response)?;
-        match Json::from_bytes(&body).map_err(IntoResponse::into_response)?.0 {
+        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+        match Json::from_bytes(json).map_err(IntoResponse::into_response)?.0 {
             Event::InvoicePaid { data } => Ok(Self { id: id.into(), invoice: data }),
             // A sender retries anything but a 2xx for days, and then disables the endpoint. This leaves no
             // record, so the message can be sent again once its type is handled.

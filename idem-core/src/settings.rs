@@ -41,8 +41,11 @@ impl Settings {
     }
 
     /// The most bytes that a stored response, or a stored request, may have. The default is 4 MiB.
-    pub const fn max_stored_bytes(mut self, bytes: u32) -> Self {
-        self.0.max_stored_bytes = bytes as usize;
+    ///
+    /// More than 512 MiB counts as that much, which every database's protocol can still carry.
+    pub const fn max_stored_bytes(mut self, bytes: usize) -> Self {
+        const MOST: usize = 512 << 20;
+        self.0.max_stored_bytes = if bytes < MOST { bytes } else { MOST };
         self
     }
 

@@ -24,7 +24,8 @@ impl<'a> RawBody<'a> {
 
 impl Serialize for RawBody<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match serde_json::from_slice::<&RawValue>(self.0) {
+        let text = self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.0);
+        match serde_json::from_slice::<&RawValue>(text) {
             Ok(json) => json.serialize(serializer),
             Err(_) => serializer.serialize_bytes(self.0),
         }

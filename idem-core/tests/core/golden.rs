@@ -131,6 +131,7 @@ fn json_text_loses_its_order_spacing_and_spelling() {
     );
     pin(raw("1e99999999999999999999"), "1e99999999999999999999");
     pin(raw(r#""\ud800""#), r#""\ud800""#);
+    pin(raw("\u{feff}[1]"), "[1]");
     pin(raw("{a"), r#"x"7b61""#);
 }
 

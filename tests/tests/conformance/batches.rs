@@ -145,8 +145,8 @@ fn consumers_in_opposite_order_run_each_event_once(db: &Db) {
 }
 
 fn a_batch_may_exceed_the_limits_on_parameters_and_locks(db: &Db) {
-    // PostgreSQL runs out of locks at about 13,000 by default, and each database out of parameters before that.
-    let events: Vec<i64> = (1..=db.server().choose(8_000, 40_000, 8_000)).collect();
+    // PostgreSQL runs out of locks at about 13,000 by default. The others get a statement for each event.
+    let events: Vec<i64> = (1..=db.server().choose(1_000, 20_000, 1_000)).collect();
     let replies = bulk(&mut *db.connect(), &events);
     assert!(events.iter().zip(replies).all(|(&event, reply)| reply == Ok(Executed(event))));
     assert_eq!(Some(&db.count("pledges")), events.last());

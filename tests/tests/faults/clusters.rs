@@ -1,7 +1,6 @@
 //! A pooler, a failover, and two primaries.
 
 use std::net::TcpListener;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use diesel::connection::SimpleConnection;
@@ -9,13 +8,15 @@ use idem_tests::proxy::Proxy;
 
 use crate::database::{Auditor, Kind};
 use crate::load::{Hazard, Load};
-use crate::process::{run, until};
+use crate::process::until;
 use crate::scale;
 use crate::scenarios::lose_workers;
 use crate::server::Server;
 use crate::worker::Config;
 
 /// Four workers share two server connections, and are killed as well.
+///
+/// They are sync, as diesel-async names every statement, which Debian's PgBouncer 1.18 cannot follow.
 pub fn pgbouncer(server: &Server) -> Result<()> {
     let (config, pooler, kills) = (server.reset()?, Server::new(Kind::Postgres)?, scale(40, 300));
     let pooled = Config {
@@ -23,7 +24,7 @@ pub fn pgbouncer(server: &Server) -> Result<()> {
         caches_statements: false,
         ..config.clone()
     };
-    lose_workers(&pooled, Hazard::Sigkill, kills)?.verify_retryable(&config, kills)
+    lose_workers(&vec![pooled; 4], Hazard::Sigkill, kills)?.verify_retryable(&config, kills)
 }
 
 /// Each promoted standby is the next round's primary. The proxy is the address that moves.
@@ -40,7 +41,7 @@ pub fn standby_promoted(_: &Server) -> Result<()> {
     let (proxy, load, failovers) = (Proxy::start(&primary.url), Load::default(), scale(1, 10));
     let config = Config { url: proxy.url().into(), ..primary.reset()? };
 
-    load.run(&[config.clone(), config.clone()], Hazard::None, || {
+    load.run(&config.crew(4), Hazard::None, || {
         for _ in 0..failovers {
             load.await_progress(100)?;
             primary.kill()?;
@@ -58,17 +59,18 @@ pub fn standby_promoted(_: &Server) -> Result<()> {
 
 /// A lock is local to its node, so both nodes run the body, and one of them loses at COMMIT.
 pub fn galera(_: &Server) -> Result<()> {
-    let listeners = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0"));
+    let listeners = [(); 6].map(|()| TcpListener::bind("127.0.0.1:0"));
     let ports: Vec<_> =
         listeners.into_iter().map(|listener| Ok(listener?.local_addr()?.port())).collect::<Result<_>>()?;
     let start = |node: &mut Server, index: usize, peers: &str| {
-        let (group, transfer) = (ports[index], ports[index + 2]);
+        let (group, transfer, snapshot) = (ports[index], ports[index + 2], ports[index + 4]);
         let options = [
             "--wsrep-on=ON".into(),
             "--wsrep-provider=/usr/lib/galera/libgalera_smm.so".into(),
             "--binlog-format=ROW".into(),
             "--innodb-autoinc-lock-mode=2".into(),
             format!("--wsrep-cluster-address=gcomm://{peers}"),
+            format!("--wsrep-sst-receive-address=127.0.0.1:{snapshot}"),
             format!("--wsrep-node-address=127.0.0.1:{group}"),
             format!(
                 "--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{group};ist.recv_addr=127.0.0.1:{transfer};gcache.size=16M"
@@ -78,12 +80,7 @@ pub fn galera(_: &Server) -> Result<()> {
         anyhow::Ok(())
     };
 
-    // The second node starts from a copy of the first, which spares a state transfer.
     let (mut first, mut second) = (Server::new(Kind::Mariadb)?, Server::new(Kind::Mariadb)?);
-    start(&mut first, 0, "")?;
-    first.stop()?;
-    std::fs::create_dir(second.folder())?;
-    run(Command::new("cp").arg("-a").arg(first.folder().join("data")).arg(second.folder()))?;
     start(&mut first, 0, "")?;
     start(&mut second, 1, &format!("127.0.0.1:{}", ports[0]))?;
 
@@ -95,7 +92,9 @@ pub fn galera(_: &Server) -> Result<()> {
     };
     until("the second node had the tables", || Ok(has_caught_up(&second.url).is_ok()))?;
     let conflicts = scale(50, 2000);
-    load.run(&configs, Hazard::None, || load.await_more(conflicts, |answer| answer.is("Serialization")))?;
+    load.run(&[configs[0].crew(2), configs[1].crew(2)].concat(), Hazard::None, || {
+        load.await_more(conflicts, |answer| answer.is("Serialization"))
+    })?;
 
     has_caught_up(&first.url)?;
     load.verify_retryable(&configs[0], conflicts)?;

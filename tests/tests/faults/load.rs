@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::checker::{self, Violation};
 use crate::database::Auditor;
 use crate::history::{Answer, Entry};
-use crate::process::{Worker, until};
+use crate::process::{PATIENCE, Worker, until};
 use crate::worker::{Config, Mishap, Request};
 
 /// Consecutive calls share a key, so duplicates race on different workers.
@@ -36,15 +36,14 @@ pub struct Load {
 }
 
 impl Load {
-    /// Runs `faults` while each config has a sync and an async worker.
+    /// Runs `faults` while each config has a worker.
     pub fn run(&self, configs: &[Config], hazard: Hazard, faults: impl FnOnce() -> Result<()>) -> Result<()> {
         self.is_over.store(false, SeqCst);
-        let configs = configs
-            .iter()
-            .flat_map(|config| [false, true].map(|is_async| Config { is_async, ..config.clone() }));
         thread::scope(|scope| {
-            let drivers =
-                configs.zip(1..).map(|(config, slot)| scope.spawn(move || self.drive(&config, hazard, slot)));
+            let drivers = configs
+                .iter()
+                .zip(1..)
+                .map(|(config, slot)| scope.spawn(move || self.drive(config, hazard, slot)));
             let drivers: Vec<_> = drivers.collect();
             let caused = faults();
             self.is_over.store(true, SeqCst);
@@ -55,7 +54,13 @@ impl Load {
     fn drive(&self, config: &Config, hazard: Hazard, slot: u64) -> Result<()> {
         let (mut worker, mut random) = (Worker::start(config)?, crate::random(u64::MAX - slot));
         let (mut usual_time, mut step) = (Duration::from_millis(1), 0);
-        while !self.is_over.load(SeqCst) {
+        // A worker that never succeeds would test nothing.
+        let mut deadline = Some(Instant::now() + PATIENCE);
+        while !self.is_over.load(SeqCst) || deadline.is_some() {
+            ensure!(
+                deadline.is_none_or(|deadline| Instant::now() < deadline),
+                "no call succeeded: {config:?}"
+            );
             let newest = self.calls.load(SeqCst) / CALLS_PER_KEY;
             let key = if random.u8(..5) == 0 { random.i64(0..=newest) } else { newest };
             let strikes = random.u8(..4) == 0;
@@ -68,7 +73,9 @@ impl Load {
                 thread::sleep(usual_time.mul_f64(random.f64()));
                 worker.kill()?;
             }
-            match self.receive(&mut worker, request)? {
+            let answer = self.receive(&mut worker, request)?;
+            deadline = deadline.filter(|_| answer.value().is_none());
+            match answer {
                 answer if is_killed || answer == Answer::Silence => worker = Worker::start(config)?,
                 Answer::Executed(_) => usual_time = (usual_time * 3 + started.elapsed()) / 4,
                 Answer::Failed(failure) if failure.kind != "InFlight" => {

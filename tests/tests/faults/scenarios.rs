@@ -1,9 +1,9 @@
 //! Faults of the workers, the network, the server and the disk.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::process::Command;
-use std::{env, slice};
 
 use anyhow::{Result, ensure};
 use diesel::connection::SimpleConnection;
@@ -19,28 +19,26 @@ use crate::worker::Config;
 use crate::{random, scale};
 
 /// Only a death before the answer counts.
-pub fn lose_workers(config: &Config, hazard: Hazard, deaths: usize) -> Result<Load> {
+pub fn lose_workers(crew: &[Config], hazard: Hazard, deaths: usize) -> Result<Load> {
     let load = Load::default();
-    load.run(&[config.clone(), config.clone()], hazard, || {
-        load.await_more(deaths, |answer| *answer == Answer::Silence)
-    })?;
+    load.run(crew, hazard, || load.await_more(deaths, |answer| *answer == Answer::Silence))?;
     Ok(load)
 }
 
 pub fn sigkill(server: &Server) -> Result<()> {
     let (config, kills) = (server.reset()?, scale(40, 1000));
-    lose_workers(&config, Hazard::Sigkill, kills)?.verify_retryable(&config, kills)
+    lose_workers(&config.crew(4), Hazard::Sigkill, kills)?.verify_retryable(&config, kills)
 }
 
 pub fn abort_at_each_step(server: &Server) -> Result<()> {
     let (config, aborts) = (server.reset()?, scale(50, 300));
-    lose_workers(&config, Hazard::Abort, aborts)?.verify_retryable(&config, aborts)
+    lose_workers(&config.crew(4), Hazard::Abort, aborts)?.verify_retryable(&config, aborts)
 }
 
 pub fn wrong_protocol(server: &Server) -> Result<()> {
     let config = Config { commits_the_claim: true, ..server.reset()? };
-    let violations =
-        lose_workers(&config, Hazard::Abort, 100)?.audit(&config, &mut Auditor::connect(&config.url)?)?;
+    let violations = lose_workers(&config.crew(4), Hazard::Abort, 100)?
+        .audit(&config, &mut Auditor::connect(&config.url)?)?;
     let stuck = violations.iter().filter(|violation| matches!(violation, Violation::Stuck(_))).count();
     ensure!(stuck > 0 && violations.contains(&Violation::Records), "the checker found only {violations:?}");
     print!("{stuck} stuck keys found: ");
@@ -53,7 +51,7 @@ pub fn cut_connections(server: &Server) -> Result<()> {
     let commit_reply =
         if server.kind == Kind::Postgres { Cut::AtReply("COMMIT") } else { Cut::AtReplyTo("COMMIT") };
     let mut random = random(0);
-    load.run(&[through.clone(), through], Hazard::None, || {
+    load.run(&through.crew(4), Hazard::None, || {
         (0..cuts).try_for_each(|cut| {
             load.await_progress(1)?;
             proxy.cut(if cut % 4 == 0 { commit_reply } else { Cut::AfterBytes(random.usize(..3000)) });
@@ -66,7 +64,7 @@ pub fn cut_connections(server: &Server) -> Result<()> {
 
 pub fn database_killed(server: &Server) -> Result<()> {
     let (config, load, kills) = (server.reset()?, Load::default(), scale(1, 10));
-    load.run(&[config.clone(), config.clone()], Hazard::None, || {
+    load.run(&config.crew(4), Hazard::None, || {
         for _ in 0..kills {
             load.await_progress(50)?;
             server.kill()?;
@@ -103,7 +101,7 @@ pub fn full_disk(server: &Server) -> Result<()> {
     // With a journal the disk fills in the middle of a call, and with a log at its commit.
     for mode in ["DELETE", "WAL"] {
         Auditor::connect(&config.url)?.batch_execute(&format!("PRAGMA journal_mode = {mode}"))?;
-        load.run(slice::from_ref(&config), Hazard::None, || {
+        load.run(&config.crew(2), Hazard::None, || {
             (0..fills / 2).try_for_each(|_| {
                 load.await_progress(10)?;
                 let mut file = File::create(&ballast)?;

@@ -48,10 +48,6 @@ impl Server {
         run(script().args(["start", program]).arg(self.folder()).args(options))
     }
 
-    pub fn stop(&self) -> Result<()> {
-        run(script().arg("stop").arg(self.folder())).map(drop)
-    }
-
     pub fn kill(&self) -> Result<()> {
         run(script().arg("kill").arg(self.folder())).map(drop)
     }

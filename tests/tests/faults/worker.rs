@@ -40,6 +40,11 @@ impl Config {
         }
     }
 
+    /// So many workers, every second one async.
+    pub fn crew(&self, size: usize) -> Vec<Self> {
+        (0..size).map(|index| Self { is_async: index % 2 == 1, ..self.clone() }).collect()
+    }
+
     pub fn of_this_process() -> Result<Option<Self>> {
         Ok(env::var(VARIABLE).ok().map(|config| serde_json::from_str(&config)).transpose()?)
     }
