@@ -139,7 +139,7 @@ impl<R> fmt::Debug for Operation<'_, R> {
 
 /// A `Result`, under any alias.
 #[diagnostic::on_unimplemented(
-    message = "an idempotent function must return a `Result`, and `{Self}` is none",
+    message = "an idempotent function must return a `Result`, and `{Self}` is not one",
     label = "a conflict needs an `Err` to be returned in",
     note = "return `Result<{Self}, idem_diesel::Error>`, or use your own error type"
 )]
@@ -178,7 +178,7 @@ impl<T, E> Fallible for Result<T, E> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot hold idem's errors",
     label = "needs `From<idem_diesel::Error>`",
-    note = "add `impl From<idem_diesel::Error> for {Self}`, or a `#[from]` variant, or return `idem_diesel::Error`"
+    note = "add `From<idem_diesel::Error>` to an error type of your own, or return `idem_diesel::Error`"
 )]
 pub trait FromIdemError: sealed::FromError {}
 

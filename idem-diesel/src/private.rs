@@ -6,10 +6,10 @@ pub use actix_web::{HttpRequest as ActixRequest, HttpResponse as ActixResponse};
 pub use axum::response::Response as AxumResponse;
 pub use inventory;
 
-use crate::Identity;
 pub use crate::name::{Registered, Site};
 #[cfg(feature = "__web")]
 pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call, future};
+use crate::{Fallible, FromIdemError, Identity, Name, Operation, Storable};
 
 /// Registers the function under its default name, and gives that name.
 #[doc(hidden)]
@@ -24,6 +24,18 @@ macro_rules! __default_name {
         $crate::__private::inventory::submit!($crate::__private::Registered(&SITE));
         SITE.name()
     }};
+}
+
+/// `Operation::new`. Only on a function's own parameter does the compiler blame the return type for a missing bound.
+pub fn replayed<'a, R: Fallible<Value: Storable, Error: FromIdemError>>(
+    name: impl Into<Name>,
+) -> Operation<'a, R> {
+    Operation::new(name)
+}
+
+/// `Operation::rejecting`, likewise.
+pub fn rejected<'a, R: Fallible<Error: FromIdemError>>(name: impl Into<Name>) -> Operation<'a, R> {
+    Operation::rejecting(name)
 }
 
 /// `Serialize`, with advice that fits an argument.

@@ -51,9 +51,11 @@ fn plain(plan: &Plan) -> TokenStream {
     let block = function.block(body);
 
     let (krate, name) = (plan.krate(), name(plan));
-    let constructor = if options.rejects_duplicates { quote!(rejecting) } else { quote!(new) };
+    let constructor = if options.rejects_duplicates { quote!(rejected) } else { quote!(replayed) };
     let on_error = options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error(#choose)));
-    let operation = quote!(#krate::Operation::<#output>::#constructor(#name) #(#on_error)*);
+    let (start, end) = (quote!(#krate::__private::#constructor::<), quote!(>(#name)));
+    let [start, end] = [start, end].map(|tokens| locate(&tokens, function.output().span()));
+    let operation = quote!(#start #output #end #(#on_error)*);
     let run = run(plan, &operation, &quote!(-> #output #block));
 
     let statements = match function.boxed {
@@ -74,7 +76,7 @@ pub fn name(plan: &Plan) -> TokenStream {
 
 /// The statements that run `body`, which is what follows a closure's parameters.
 pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStream {
-    let (identity_var, operation_var) = (local("identity"), local("operation"));
+    let identity_var = local("identity");
     let (identity, settings, parameters) = (identity::build(plan), settings(plan), parameters(plan));
     let conn = &plan.conn.ident;
     let (method, source) = match (&plan.options.pool, is_borrowed(&plan.conn)) {
@@ -83,9 +85,9 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
         (None, false) => ("run", quote_spanned!(conn.span()=> &mut #conn)),
     };
 
-    // One span for the method and the `await` lets the compiler fold their errors into one.
-    let span = Span::call_site().located_at(source.span());
-    let receiver = locate(&operation_var, span);
+    // One span for the whole call and its `await` lets the compiler fold their errors into one.
+    let span = source.span();
+    let receiver = Ident::new("__idem_operation", span);
     let call = if plan.function.is_async() {
         let method = Ident::new(&format!("{method}_async"), span);
         quote_spanned!(span=> #receiver.#method(#source, #identity_var, async |#parameters| #body).await)
@@ -95,7 +97,7 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
     };
     quote! {
         #identity
-        let #operation_var = #operation #settings;
+        let #receiver = #operation #settings;
         #call
     }
 }

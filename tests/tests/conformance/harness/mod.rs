@@ -27,7 +27,7 @@ pub use self::pool::Lender;
 pub use self::server::Server;
 
 /// Long enough for a loaded machine, and reached only by a test that fails.
-pub const PATIENCE: Duration = Duration::from_secs(12);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -72,12 +72,7 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
                 let name = case.name.replace(env!("CARGO_CRATE_NAME"), &prefix);
                 let trial = Trial::test(name.clone(), move || {
                     let _context = RUNTIME.enter();
-                    let t = std::time::Instant::now();
-                    let n = name.clone();
                     (case.run)(&Db::create(driver, pool, name));
-                    if std::env::var("TIMES").is_ok() {
-                        eprintln!("TIME {} {n}", t.elapsed().as_millis());
-                    }
                     Ok(())
                 });
                 trials.push(trial.with_ignored_flag(driver.server.is_left_out()));

@@ -1,0 +1,118 @@
+"""One Markdown table for each section of the benchmark."""
+
+from collections.abc import Callable, Iterable
+from statistics import median
+
+from samples import Lanes, Results, ratio, typical
+
+NAMES = {
+    "bare": "Bare",
+    "hand": "Hand-written",
+    "lookup": "Lookup first",
+    "redis": "Redis",
+    "layer": "`axum-idempotent`",
+    "idem": "idem",
+}
+
+
+def table(head: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([f"| {' | '.join(head)} |", "|---" * len(head) + "|", *lines]) if lines else ""
+
+
+def calls(results: Results, work: str, rivals: list[str]) -> str:
+    def row(name: str, lanes: Lanes) -> list[str]:
+        return [name, typical(lanes, "idem"), *(ratio(lanes, "idem", rival) for rival in rivals)]
+
+    head = ["", "idem, µs", *(f"÷ {NAMES[rival]}" for rival in rivals)]
+    return table(head, (row(name, works[work]) for name, works in results.section("calls").items()))
+
+
+def safety(results: Results) -> str:
+    def span(work: str, lane: str) -> str:
+        rows = results.section("safety").values()
+        counts = [round(count) for works in rows for count in works[work].get(lane, [])]
+        return "-".join(map(str, sorted({min(counts), max(counts)}))) if counts else ""
+
+    rows = ([name, *(span(work, lane) for work in ["race", "kill-before", "kill-after"])] for lane, name in NAMES.items())
+    head = ["Payments for one key", "32 racing duplicates", "Killed before the commit", "Killed after it"]
+    return table(head, (row for row in rows if row[1]))
+
+
+def pairs(results: Results, section: str, work: str, head: list[str], cells: Callable[[Lanes], list[str]]) -> str:
+    rows = results.section(section).items()
+    return table(["", *head], ([name, *cells(works[work])] for name, works in rows if work in works))
+
+
+def ping(results: Results) -> str:
+    return pairs(results, "calls", "ping", ["Round trip, µs"], lambda lanes: [typical(lanes, "proxy")])
+
+
+def wal(results: Results) -> str:
+    head = ["idem, bytes of WAL a replay", "Hand-written"]
+    return pairs(results, "wal", "replay", head, lambda lanes: [typical(lanes, "idem"), typical(lanes, "hand")])
+
+
+def batches(results: Results) -> str:
+    def cells(lanes: Lanes) -> list[str]:
+        return [typical(lanes, "single"), ratio(lanes, "single", "batch"), ratio(lanes, "single", "bulk")]
+
+    return pairs(results, "batches", "event", ["Single call, µs", "`run_batch`, times as fast", "`run_bulk`"], cells)
+
+
+def clients(results: Results) -> str:
+    def cells(lanes: Lanes) -> list[str]:
+        return [ratio(lanes, "hand", "idem"), ratio(lanes, "bare", "idem")]
+
+    return pairs(results, "clients", "first", ["idem's throughput ÷ hand-written", "÷ bare"], cells)
+
+
+def build(results: Results) -> str:
+    def cells(lanes: Lanes) -> list[str]:
+        added = (median(lanes["idem"]) - median(lanes["plain"])) / 1000
+        return [f"{added:.0f}", ratio(lanes, "idem", "plain")]
+
+    return pairs(results, "build", "function", ["ms more for each function", "÷ the build without idem"], cells)
+
+
+def payloads(results: Results) -> str:
+    def row(name: str, works: dict[str, Lanes]) -> list[str]:
+        times = {int(work.split()[1]): lanes for work, lanes in works.items() if work.startswith("time")}
+        most = max(times)
+        costs = [f"{median(lanes['idem']) / length * 1024:,.1f}" for length, lanes in times.items()]
+        peaks = [
+            " / ".join(f"{samples[0] / most:.1f}" for samples in reversed(works[f"peak-{work} {most}"].values()))
+            for work in ["first", "replay"]
+        ]
+        return [name, ", ".join(costs), ratio(times[most], "idem", "hand"), *peaks]
+
+    head = ["", "µs a KiB, at 1, 16, 256 KiB, 1 and 4 MiB", "÷ hand-written, at 4 MiB", "Peak, first run", "Peak, replay"]
+    return table(head, (row(name, works) for name, works in results.section("payloads").items()))
+
+
+def million(results: Results) -> str:
+    rows = (
+        [name, f"{int(work.split()[1]):,}", *(f"{lanes['idem'][tenth] / 2**20:.1f}" for tenth in [0, 4, 9])]
+        for name, works in results.section("million").items()
+        for work, lanes in works.items()
+    )
+    return table(["", "Calls", "Resident MiB, after a tenth", "After half", "At the end"], rows)
+
+
+def records(results: Results) -> str:
+    names = {"first": "First run", "replay": "Replay"}
+
+    def row(work: str, lanes: Lanes) -> list[str]:
+        small, large = lanes
+        name = names.get(work) or f"Purge of {int(work.split()[1]):,}, for each record"
+        return [name, typical(lanes, small, 1), typical(lanes, large, 1), ratio(lanes, large, small)]
+
+    rows = (row(work, lanes) for works in results.section("records").values() for work, lanes in works.items())
+    return table(["PostgreSQL", "µs, among 500,000 records", "Among 5 million", "Ratio"], rows)
+
+
+ALL: dict[str, Callable[[Results], str]] = {
+    "first": lambda results: calls(results, "first", ["hand", "bare", "lookup", "redis", "layer"]),
+    "replay": lambda results: calls(results, "replay", ["hand", "lookup", "redis", "layer"]),
+    **{section.__name__: section for section in [ping, safety, wal, batches, clients, records, payloads, million, build]},
+}

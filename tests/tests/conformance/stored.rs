@@ -1,3 +1,0 @@
-//! Records that a release wrote.
-
-cases! {}
