@@ -53,7 +53,7 @@ kinds! {
     RequestTooLarge: "the request is too large to store",
         "drop `store_request`, or raise `Settings::max_stored_bytes`";
     ForgedKey: "the key was not issued by this server", "ask the server for a key";
-    ForeignKey: "the key was issued to another caller", "ask the server for a key of your own";
+    KeyOfAnotherScope: "the key was issued to another caller", "ask the server for a key of your own";
     StaleKey: "the key is outside its window of time", "check whether the work was done, then ask for a new key";
 
     InvalidName: "the operation's name is empty, longer than 255 bytes or holds a control character",

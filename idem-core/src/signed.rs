@@ -70,7 +70,7 @@ impl KeyIssuer {
             return Err(ErrorKind::ForgedKey);
         };
         if !holds(secret, &["owner", nonce, &address.scope], owner) {
-            return Err(ErrorKind::ForeignKey);
+            return Err(ErrorKind::KeyOfAnotherScope);
         }
 
         let window = ttl.map_or(self.window, |ttl| self.window.min(ttl / 10 * 9));
@@ -222,7 +222,7 @@ mod tests {
             let token = issuer(1).issue(&own).unwrap();
             let verify = |scope| issuer(1).verify(&at(&canonical::string(scope), &token), None);
             prop_assert!(verify(&own).is_ok());
-            prop_assert_eq!(verify(&other), Err(ErrorKind::ForeignKey));
+            prop_assert_eq!(verify(&other), Err(ErrorKind::KeyOfAnotherScope));
         }
 
         #[test]

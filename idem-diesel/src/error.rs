@@ -11,7 +11,8 @@ use crate::PoolError;
 
 /// Why a call gave no result.
 ///
-/// Its text names the operation, the cause and the remedy. idem puts no key and no payload in it.
+/// Its text names the operation, the cause and the remedy. idem puts no key and no payload in it, but a
+/// database's own message may quote a row.
 ///
 /// ```
 /// # use diesel::prelude::*;

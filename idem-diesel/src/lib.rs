@@ -90,7 +90,7 @@ pub use idem_core::outcome::{Outcome, Storable};
 pub use idem_core::settings::{AlreadyApplied, Settings};
 #[cfg(feature = "signed-keys")]
 pub use idem_core::signed::{IssueError, KeyIssuer};
-#[doc = include_str!("attribute.md")]
+#[doc = concat!(include_str!("attribute.md"), include_str!("options.md"))]
 pub use idem_macros::idempotent;
 
 #[cfg(feature = "__async")]

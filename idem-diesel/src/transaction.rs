@@ -44,6 +44,8 @@ struct State {
     in_flight: bool,
     /// A BEGIN that travels with the next statement.
     unsent_begin: Option<String>,
+    /// The database has rolled the caller's transaction back, with all that we had committed into it.
+    is_outer_lost: bool,
     /// Locks that outlive a transaction, and must be released after it.
     session_locks: Vec<i64>,
 }
@@ -82,6 +84,10 @@ impl Transaction<'_> {
     /// Whether the commit is the caller's. Diesel's test transaction counts as none.
     pub(crate) fn is_callers(&self) -> bool {
         self.is_nested() && !self.state.outer.is_test
+    }
+
+    pub(crate) fn is_outer_lost(&self) -> bool {
+        self.state.is_outer_lost
     }
 
     /// Begins. A savepoint keeps the isolation level that it finds.
@@ -259,7 +265,7 @@ impl Transaction<'_> {
             if self.is_nested() {
                 self.state.phase = Phase::Releasing;
             }
-            if self.send_rollback(&sql).await.is_err() {
+            if self.raw_batch(&sql).await.is_err() {
                 result = self.recover().await;
             }
         }
@@ -281,21 +287,19 @@ impl Transaction<'_> {
         })
     }
 
-    /// Once SQLite has rolled back by itself, Diesel refuses every statement until the depth is back at zero.
-    async fn send_rollback(&mut self, sql: &str) -> QueryResult<()> {
-        match self.raw_batch(sql).await {
-            Err(diesel::result::Error::TransactionRolledBackByDatabase) => Ok(()),
-            result => result,
-        }
-    }
-
     /// A rollback fails if the connection is gone, or if the database has already rolled back by itself.
     async fn recover(&mut self) -> Result<(), Error> {
+        self.state.is_outer_lost = self.is_nested();
         let sql =
             if self.is_nested() { self.dialect().sql().after_lost_savepoint } else { "BEGIN; ROLLBACK" };
-        let Err(error) = self.send_rollback(sql).await else { return Ok(()) };
-        self.wire.mark_broken();
-        Err(Error::from(error).because(ErrorKind::ConnectionLost))
+        match self.raw_batch(sql).await.map_err(Error::from) {
+            // Whoever refuses a statement as its transaction has failed is still there.
+            Err(error) if error.kind() != ErrorKind::TransactionLost => {
+                self.wire.mark_broken();
+                Err(error.because(ErrorKind::ConnectionLost))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn close(&mut self) {
@@ -334,9 +338,12 @@ fn lost(error: Error, kind: ErrorKind) -> Error {
 
 /// Only a refusal in so many words shows that a commit did not happen.
 fn unconfirmed(error: Error) -> Error {
+    // These classes are the server's own trouble, which may strike once the commit is in its log.
+    let is_vague =
+        |state: &str| ["HY000", "40003", "53", "57", "58", "XX"].iter().any(|class| state.starts_with(class));
     let is_named =
         error.database_kind().is_some_and(|kind| kind != diesel::result::DatabaseErrorKind::Unknown)
-            || error.sqlstate().is_some_and(|state| !matches!(state.as_str(), "HY000" | "40003"));
+            || error.sqlstate().is_some_and(|state| !is_vague(&state));
     match error.kind() {
         ErrorKind::ConnectionLost => error.because(ErrorKind::OutcomeUnknown),
         ErrorKind::Database if !is_named => error.because(ErrorKind::OutcomeUnknown),

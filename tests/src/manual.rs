@@ -1,1 +1,13 @@
 //! Compiles every snippet of the manual.
+
+macro_rules! pages {
+    ($($page:ident)*) => {$(
+        #[doc = include_str!(concat!("../../docs/", stringify!($page), ".md"))]
+        mod $page {}
+    )*};
+}
+
+pages!(databases errors events format guarantees http keys operations options performance);
+
+#[doc = include_str!("../../README.md")]
+mod readme {}

@@ -1,7 +1,4 @@
 //! Runs the examples as processes.
-//!
-//! `cargo test` builds the examples, but not when `--test` selects this binary alone. Then first run
-//! `cargo build --workspace --features full --examples`.
 
 mod broker;
 mod demos;

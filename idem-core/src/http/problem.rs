@@ -68,7 +68,7 @@ pub fn problem(kind: ErrorKind) -> Problem {
         Kind::ForgedKey => {
             (400, "key_forged", "This server did not issue the idempotency key. Ask it for one.")
         }
-        Kind::ForeignKey => {
+        Kind::KeyOfAnotherScope => {
             (400, "key_foreign", "The idempotency key was issued to another caller. Ask for your own.")
         }
         Kind::StaleKey => (

@@ -86,7 +86,7 @@ impl Reaper {
         Ok(ReaperHandle { running, thread })
     }
 
-    /// Starts a task on the current tokio runtime.
+    /// Starts a task on the current tokio runtime. Like `tokio::spawn`, it panics outside one.
     #[cfg(feature = "__async")]
     pub fn spawn_async(mut self, pool: impl AsyncPool + Send + 'static) -> AsyncReaperHandle {
         let (mut stopped, running) = tokio::sync::oneshot::channel::<()>();

@@ -95,7 +95,7 @@ impl fmt::Debug for Record {
 }
 
 /// A position among a scope's records.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Cursor<'a> {
     pub(super) operation: &'a str,
     pub(super) key: &'a str,
@@ -106,5 +106,11 @@ impl<'a> Cursor<'a> {
     /// that is asked for in a later request.
     pub fn new(operation: &'a str, key: &'a str) -> Self {
         Self { operation, key }
+    }
+}
+
+impl fmt::Debug for Cursor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cursor").field("operation", &self.operation).finish_non_exhaustive()
     }
 }

@@ -164,8 +164,7 @@ static SQL: Sql = Sql {
         "primary key (scope, operation, idem_key)",
         "logged storage",
     ],
-    // An empty statement passes in a failed transaction too.
-    after_lost_savepoint: ";",
+    after_lost_savepoint: "SELECT 1",
     store: store!(),
     lookup: concat!(select!(), " WHERE ", addressed!()),
     list: concat!(
@@ -175,7 +174,7 @@ static SQL: Sql = Sql {
     // Partitions reuse a `ctid`, so these two repeat their condition outside.
     erase: concat!(
         "DELETE FROM idem_keys WHERE scope = $scope AND ctid = ANY (ARRAY(
-            SELECT ctid FROM idem_keys WHERE scope = $scope AND ", deletable!(), " LIMIT $limit))"
+            SELECT ctid FROM idem_keys WHERE scope = $scope AND ", deletable!(), " LIMIT $limit FOR UPDATE))"
     ),
     purge: "DELETE FROM idem_keys WHERE (expires_at <= statement_timestamp()) IS TRUE AND kind <> 'running' AND ctid = ANY (ARRAY(
             SELECT ctid FROM idem_keys WHERE expires_at <= statement_timestamp() AND kind <> 'running'

@@ -71,6 +71,10 @@ impl Steps {
                 self.begin(tx).await?;
                 (Awaited::OldRow(error), Step::Select(sql.latest_rows))
             }
+            // The table itself may ignore duplicates.
+            (Awaited::Insert, Ok(0)) => {
+                (Awaited::OldRow(Error::of(ErrorKind::NoUniqueIndex)), Step::Select(sql.latest_rows))
+            }
             (_, Err(error)) | (Awaited::SecondInsert(error), Ok(0)) => return Err(error),
             (Awaited::Insert | Awaited::SecondInsert(_), Ok(_)) => (Awaited::NewRow, Step::Select("")),
             (Awaited::OldRow(error), Ok(0)) => {

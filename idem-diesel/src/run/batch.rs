@@ -33,7 +33,7 @@ struct Member {
     /// The event's position in the batch.
     index: usize,
     ticket: Ticket,
-    /// It shared a commit that failed, so it gets a round to itself.
+    /// It shared a round that failed, so it gets a round to itself.
     is_suspect: bool,
     has_bid: bool,
 }
@@ -84,6 +84,9 @@ impl<'a> Batch<'a> {
     pub(super) async fn advance(&mut self, mut tx: Transaction<'_>) -> bool {
         while self.groups.is_empty() {
             self.commit(&mut tx).await;
+            if tx.is_outer_lost() {
+                self.void();
+            }
             if self.waiting.is_empty() {
                 return false;
             }
@@ -210,10 +213,10 @@ impl<'a> Batch<'a> {
             group.iter().for_each(|member| member.ticket.drop_hooks());
             if let Err(error) = tx.undo().await {
                 let error = tx.fail(error).await;
-                let ended =
-                    std::mem::take(&mut self.ended).into_iter().filter(|(_, ending)| ending.stored.is_some());
+                let ended = std::mem::take(&mut self.ended).into_iter();
+                let ran = ended.filter_map(|(member, ending)| ending.stored.map(|_| member));
                 let unrun = std::mem::take(&mut self.groups).into_iter().flatten();
-                return self.refuse(ended.map(|(member, _)| member).chain(group).chain(unrun), &error);
+                return self.lose(ran.chain(group).chain(unrun).collect(), &error);
             }
             // One event at a time finds the one that failed.
             if group.len() > 1 {
@@ -240,17 +243,29 @@ impl<'a> Batch<'a> {
             return kept.iter().for_each(|(member, _)| member.ticket.run_hooks());
         };
         let error = tx.fail(error).await;
-        let mut members: Vec<_> = kept.into_iter().map(|(member, _)| member).collect();
+        self.lose(kept.into_iter().map(|(member, _)| member).collect(), &error);
+    }
+
+    /// Takes the events of a round that was rolled back.
+    fn lose(&mut self, mut members: Vec<Member>, error: &Error) {
         if members.len() == 1 || error.is_retryable() {
-            return self.refuse(members, &error);
+            return self.refuse(members, error);
         }
-        // One event's deferred constraint must not fail the others for good.
+        // One event's constraint must not fail the others for good.
         for member in &mut members {
             self.fates[member.index] = None;
             member.is_suspect = true;
             member.ticket.drop_hooks();
         }
         self.requeue(members);
+    }
+
+    /// Takes back what earlier rounds reported, as it has gone with the caller's transaction.
+    fn void(&mut self) {
+        self.waiting.clear();
+        for fate in self.fates.iter_mut().filter(|fate| !matches!(fate, Some(Fate::Refused(_)))) {
+            *fate = Some(Fate::Refused(Error::of(ErrorKind::Serialization)));
+        }
     }
 
     fn requeue(&mut self, mut members: Vec<Member>) {

@@ -83,15 +83,15 @@ where
 {
     let (method, uri, headers) =
         (request.method().clone(), request.uri().to_string(), request.headers().clone());
-    let task = super::spawn_blocking(move || {
+    let work = move || {
         // `TestRequest` is actix's only way to make a request.
         let request =
             headers.into_iter().fold(TestRequest::with_uri(&uri).method(method), TestRequest::append_header);
         let (reply, _, error) = call(request.to_http_request()).0.into_reply();
         (reply, error)
-    });
+    };
     async {
-        match super::join(task).await {
+        match super::join(super::spawn_blocking(work)).await {
             Ok((reply, error)) => response(reply, None, error),
             Err(error) => respond(Err(error)),
         }

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 ///
 /// A header that is missing, empty, repeated, malformed or longer than 255 characters is answered with a 400.
 /// `Option<IdempotencyKey>` takes a missing one as `None`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct IdempotencyKey(pub(super) String);
 
 impl IdempotencyKey {
@@ -22,6 +22,13 @@ impl IdempotencyKey {
 impl From<&str> for IdempotencyKey {
     fn from(key: &str) -> Self {
         Self(key.to_owned())
+    }
+}
+
+/// Shows no key, as `#[tracing::instrument]` would log it.
+impl fmt::Debug for IdempotencyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdempotencyKey").finish_non_exhaustive()
     }
 }
 

@@ -20,6 +20,8 @@ cases! {
     a_batch_inside_the_callers_transaction_is_bounded,
     a_lost_connection_acknowledges_nothing: Sessions,
     a_lost_deadlock_acknowledges_only_what_committed: ManyWriters,
+    a_deadlock_that_ends_the_callers_transaction_voids_earlier_rounds: DeadlockEndsAll,
+    an_event_that_ends_the_transaction_fails_alone: OneWriter,
     hooks_and_stored_errors_work_for_each_event,
 }
 
@@ -185,6 +187,32 @@ fn a_lost_deadlock_acknowledges_only_what_committed(db: &Db) {
     let (kept, lost): (Vec<_>, Vec<_>) = replies.concat().into_iter().partition(Result::is_ok);
     assert!(!lost.is_empty() && lost.iter().all(|&reply| reply == Err(ErrorKind::Serialization)), "{lost:?}");
     assert_eq!([db.rows(), db.count("idem_keys")].map(usize::try_from), [Ok(kept.len()); 2]);
+}
+
+fn a_deadlock_that_ends_the_callers_transaction_voids_earlier_rounds(db: &Db) {
+    let replies = crate::races::deadlock(db, |conn, key, body| {
+        conn.step(Control::Begin);
+        // The third event repeats the key of one that fails, so it runs in a second round.
+        let events = [(key, 1, "writes"), (key, 2, "fails"), (key, 2, "deadlocks")];
+        let identify = |event: &(&str, u8, &str)| Identity::new(&(event.0, event.1));
+        let replies = conn.run_batch(&pay(), &events, identify, |conn, event, _| match event.2 {
+            "writes" => db.write(conn),
+            "fails" => Err(refusal()),
+            _ => body(conn),
+        });
+        conn.step(Control::Commit);
+        replies.iter().flatten().count()
+    });
+    assert_eq!((replies.iter().sum::<usize>(), db.rows(), db.count("idem_keys")), (2, 2, 2));
+}
+
+fn an_event_that_ends_the_transaction_fails_alone(db: &Db) {
+    let replies = db.connect().run_batch(&pay(), &[1, 0, 2], Identity::new, |conn, event, _| {
+        conn.execute(&format!("INSERT OR ROLLBACK INTO pledges VALUES ({event}, 1, {event}, {event})"))?;
+        Ok(Executed(*event))
+    });
+    assert_eq!(plain(replies), [Ok(Executed(1)), Err(ErrorKind::TransactionLost), Ok(Executed(2))]);
+    assert_eq!((db.count("pledges"), db.count("idem_keys")), (2, 2));
 }
 
 fn hooks_and_stored_errors_work_for_each_event(db: &Db) {

@@ -18,6 +18,7 @@ cases! {
     a_connection_that_is_gone_is_a_retryable_error: Sessions,
     a_connection_lost_in_the_body_keeps_nothing: Sessions,
     a_read_only_database_is_a_retryable_error,
+    the_servers_own_trouble_at_commit_is_an_unknown_outcome: Wal,
 }
 
 /// Writes a row, and ends as `then` does.
@@ -152,4 +153,12 @@ fn a_read_only_database_is_a_retryable_error(db: &Db) {
     let error = db.pay(conn, "k").unwrap_err();
     assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::ReadOnly, true), "{error:?}");
     assert_eq!(db.tally(), (0, 0, 0));
+}
+
+fn the_servers_own_trouble_at_commit_is_an_unknown_outcome(db: &Db) {
+    db.sql(
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE io_error; END';
+        CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()",
+    );
+    assert_eq!(kind(db.pay(&mut *db.connect(), "k")), ErrorKind::OutcomeUnknown);
 }

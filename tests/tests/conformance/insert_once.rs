@@ -13,6 +13,7 @@ cases! {
     waiters_go_on_when_the_first_insert_rolls_back,
     a_row_committed_after_the_callers_snapshot_is_no_unique_violation: ManyWriters,
     a_key_without_its_index_is_refused,
+    a_table_that_ignores_duplicates_still_shows_them: OneWriter,
 }
 
 const FIRST: Pledge = Pledge { user_id: 7, project_id: 42, cents: 500, receipt: 1 };
@@ -90,4 +91,11 @@ fn a_key_without_its_index_is_refused(db: &Db) {
     assert_eq!(insert(conn, FIRST).unwrap(), Inserted(FIRST));
     assert_eq!(kind(insert(conn, FIRST)), ErrorKind::NoUniqueIndex);
     assert_eq!(db.count("pledges"), 1);
+}
+
+fn a_table_that_ignores_duplicates_still_shows_them(db: &Db) {
+    db.sql("DROP TABLE pledges; CREATE TABLE pledges (user_id, project_id, cents, receipt, UNIQUE (user_id, project_id) ON CONFLICT IGNORE)");
+    let conn = &mut *db.connect();
+    let results = [FIRST, FIRST, Pledge { cents: 900, ..FIRST }].map(|pledge| insert(conn, pledge).unwrap());
+    assert_eq!(results, [Inserted(FIRST), Same(FIRST), Different(FIRST)]);
 }

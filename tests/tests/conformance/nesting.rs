@@ -13,6 +13,7 @@ cases! {
     a_record_committed_after_the_callers_snapshot_never_runs_again: ManyWriters,
     a_key_stays_in_flight_until_the_caller_commits: ManyWriters,
     a_duplicate_in_a_transaction_does_not_block_on_another: NeverBlocks,
+    a_call_in_a_failed_transaction_leaves_it_to_the_caller: FailureAborts,
     calls_nest,
     a_call_that_calls_itself_is_refused,
     the_bodys_own_transaction_is_a_savepoint,
@@ -94,6 +95,15 @@ fn a_duplicate_in_a_transaction_does_not_block_on_another(db: &Db) {
     assert_eq!(db.call(second, &pay().wait(PATIENCE), Identity::new("k")).unwrap(), Executed(2));
     second.step(Control::Commit);
     assert_eq!(db.tally(), (2, 1, 1));
+}
+
+fn a_call_in_a_failed_transaction_leaves_it_to_the_caller(db: &Db) {
+    let conn = &mut *db.connect();
+    conn.step(Control::Begin);
+    conn.execute("SELECT 1 / 0").unwrap_err();
+    assert_eq!(kind(db.pay(conn, "k")), ErrorKind::TransactionLost);
+    conn.step(Control::Rollback);
+    assert_eq!((db.pay(conn, "k").unwrap(), db.tally()), (Executed(1), (1, 1, 1)));
 }
 
 fn calls_nest(db: &Db) {

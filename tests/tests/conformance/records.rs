@@ -5,14 +5,16 @@ use std::time::{Duration, SystemTime};
 use idem_diesel::records::{Cursor, Record, RecordKind};
 use idem_diesel::{ErrorKind, Identity, Operation, Outcome::Executed, Outcome::Replayed};
 
-use crate::harness::{Db, kind, pay};
+use crate::harness::{Control, Db, kind, pay, spawn};
 
 cases! {
     a_lookup_gives_the_whole_record,
     a_scope_is_listed_page_by_page,
     a_forgotten_key_runs_again,
     erasing_a_scope_spares_the_others,
+    erasing_goes_on_past_a_record_that_another_deletes: ManyWriters,
     a_purge_deletes_the_expired_in_batches,
+    the_manuals_sql_forgets_and_erases,
 }
 
 fn a_lookup_gives_the_whole_record(db: &Db) {
@@ -79,6 +81,26 @@ fn erasing_a_scope_spares_the_others(db: &Db) {
     assert_eq!(db.count("idem_keys"), 50);
 }
 
+fn erasing_goes_on_past_a_record_that_another_deletes(db: &Db) {
+    let (conn, keys) = (&mut *db.connect(), Vec::from_iter(1000..2100));
+    conn.run_bulk(
+        &pay(),
+        &keys,
+        |key| Identity::new(key).scope("north"),
+        |_, new| Ok(vec![0.into(); new.len()]),
+    );
+    conn.step(Control::Begin);
+    assert!(conn.forget("pay", &Identity::new(&1000).scope("north")).unwrap());
+    let erased = std::thread::scope(|scope| {
+        let eraser = spawn(scope, || db.connect().erase_scope("north").unwrap());
+        // Long enough, as a rule, for the eraser to reach that record. The result is the same if it has not.
+        std::thread::sleep(Duration::from_millis(300));
+        conn.step(Control::Commit);
+        eraser.join().unwrap()
+    });
+    assert_eq!((erased, db.count("idem_keys")), (1099, 0));
+}
+
 fn a_purge_deletes_the_expired_in_batches(db: &Db) {
     let conn = &mut *db.connect();
     for key in ["a", "b", "c", "d", "e", "unfinished"] {
@@ -93,4 +115,23 @@ fn a_purge_deletes_the_expired_in_batches(db: &Db) {
     conn.before_each_statement(move |sql| _ = sender.send(sql == "COMMIT"));
     assert_eq!(conn.purge(2).unwrap(), 5);
     assert_eq!((commits.try_iter().filter(|&is_commit| is_commit).count(), db.count("idem_keys")), (3, 3));
+}
+
+fn the_manuals_sql_forgets_and_erases(db: &Db) {
+    let conn = &mut *db.connect();
+    for (scope, key) in [(7, "abc"), (7, "abd"), (8, "abc"), (8, "abd")] {
+        db.call(conn, &pay(), Identity::new(key).scope(&scope)).unwrap();
+    }
+    let (_, block) = include_str!("../../../docs/operations.md").split_once("```sql").unwrap();
+    for statement in block.split_once(";\n```").unwrap().0.split(';') {
+        if statement.contains("SELECT") {
+            assert_eq!(db.count(&format!("({statement}) AS found")), 1, "{statement}");
+        } else {
+            db.sql(statement);
+        }
+    }
+    assert_eq!(
+        (db.count("idem_keys"), db.count("idem_keys WHERE scope = '7' AND idem_key = '\"abd\"'")),
+        (1, 1)
+    );
 }
