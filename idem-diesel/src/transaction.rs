@@ -107,7 +107,7 @@ impl Transaction<'_> {
 
     /// Begins, if possible in one round trip with the next statement. That one must then check for `MARK_BEGUN`.
     pub(crate) async fn begin_ahead(&mut self, isolation: Option<Isolation>) -> Result<(), Error> {
-        if !self.can_pipeline() {
+        if self.is_nested() || self.wire.joined_begin().is_none() {
             return self.begin(isolation).await;
         }
         self.open();
@@ -119,8 +119,8 @@ impl Transaction<'_> {
         self.state.unsent_begin.is_some()
     }
 
-    pub(crate) fn can_pipeline(&mut self) -> bool {
-        !self.is_nested() && self.wire.pipeline().is_some()
+    pub(crate) fn joins_commit(&mut self) -> bool {
+        !self.is_nested() && self.wire.joined_commit().is_some()
     }
 
     fn open(&mut self) {
@@ -148,8 +148,8 @@ impl Transaction<'_> {
 
     pub(crate) async fn load(&mut self, statement: Statement<'_>) -> Result<Vec<Row>, Error> {
         self.state.in_flight = true;
-        let result = match (self.state.unsent_begin.take(), self.wire.pipeline()) {
-            (Some(begin), Some(pipeline)) => pipeline.begin_and_load(&begin, statement).await,
+        let result = match (self.state.unsent_begin.take(), self.wire.joined_begin()) {
+            (Some(begin), Some(wire)) => wire.begin_and_load(&begin, statement).await,
             _ => self.wire.load(statement).await,
         };
         self.checked(result).await
@@ -244,18 +244,24 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Runs a statement and commits, in one round trip. The statement must raise an error to stop the commit.
-    pub(crate) async fn execute_and_commit(&mut self, statement: Statement<'_>) -> Result<(), Error> {
-        let Some(pipeline) = self.wire.pipeline() else {
-            self.execute(statement).await?;
-            return self.commit().await;
+    /// Runs a statement, and commits if it hits one row, in one round trip if possible. Says whether it did.
+    pub(crate) async fn execute_and_commit(&mut self, statement: Statement<'_>) -> Result<bool, Error> {
+        let is_nested = self.is_nested();
+        let Some(wire) = self.wire.joined_commit().filter(|_| !is_nested) else {
+            let is_hit = self.execute(statement).await? == 1;
+            return if is_hit { self.commit().await.map(|()| true) } else { Ok(false) };
         };
-        let (executed, committed) = pipeline.execute_and_commit(statement).await;
+        let (executed, committed) = wire.execute_and_commit(statement).await;
         // A statement that lost its answer may have been followed by the commit all the same.
-        self.checked(executed).await.map_err(unconfirmed)?;
-        self.checked(committed).await.map_err(unconfirmed)?;
-        self.close().await;
-        Ok(())
+        if self.checked(executed).await.map_err(unconfirmed)? != 1 {
+            return Ok(false);
+        }
+        match self.checked(committed).await {
+            Ok(()) => self.close().await,
+            Err(error) if self.dialect().may_repeat_commit(&error) => self.commit().await?,
+            Err(error) => return Err(unconfirmed(error)),
+        }
+        Ok(true)
     }
 
     /// Rolls back whatever is open. If that fails, the connection is left visibly broken.

@@ -45,7 +45,7 @@ impl Proxy {
         let mut url = database_url.to_owned();
         url.replace_range(server.clone(), &address.to_string());
 
-        if !url.starts_with("postgres") && !url.starts_with("http") {
+        if (url.starts_with("mysql:") || url.starts_with("mariadb:")) && !url.contains("prefer_socket") {
             // Or MySQL's async driver would move to the server's Unix socket.
             url += if url.contains('?') { "&prefer_socket=false" } else { "?prefer_socket=false" };
         }

@@ -149,10 +149,7 @@ pub(crate) trait Dialect: Sync {
         tx: &'a mut Transaction<'_>,
         completion: Completion<'a>,
     ) -> Pending<'a, Result<(), Error>> {
-        Box::pin(async move {
-            store(tx, completion).await?;
-            tx.commit().await
-        })
+        Box::pin(store_and_commit(tx, self.sql().store, completion))
     }
 
     fn store_all<'a>(
@@ -162,7 +159,9 @@ pub(crate) trait Dialect: Sync {
     ) -> Pending<'a, Result<(), Error>> {
         Box::pin(async move {
             for &completion in completions {
-                store(tx, completion).await?;
+                if tx.execute(completing(self.sql().store, completion)).await? != 1 {
+                    return Err(claim_gone());
+                }
             }
             Ok(())
         })
@@ -181,9 +180,12 @@ pub(crate) trait Dialect: Sync {
     }
 }
 
-async fn store(tx: &mut Transaction<'_>, completion: Completion<'_>) -> Result<(), Error> {
-    let rows = tx.execute(completing(tx.dialect().sql().store, completion)).await?;
-    if rows == 1 { Ok(()) } else { Err(claim_gone()) }
+async fn store_and_commit(
+    tx: &mut Transaction<'_>,
+    sql: &'static str,
+    completion: Completion<'_>,
+) -> Result<(), Error> {
+    if tx.execute_and_commit(completing(sql, completion)).await? { Ok(()) } else { Err(claim_gone()) }
 }
 
 fn claim_gone() -> Error {

@@ -75,8 +75,9 @@ const CLAIM: &str = concat!(
     ")"
 );
 
-/// Only a locking read sees a row that was committed after the transaction's snapshot.
-const READ_LATEST: &str = concat!(no_wait!(), select!(""), " WHERE ", addressed!(), " LOCK IN SHARE MODE");
+/// Only a locking read sees a row that was committed after the transaction's snapshot. The insert that collided
+/// holds this lock already.
+const READ_LATEST: &str = concat!(select!(""), " WHERE ", addressed!(), " LOCK IN SHARE MODE");
 
 const READ_STATE: &str = concat!(
     "SELECT version, kind, expires_at <= UTC_TIMESTAMP(6) AS expired FROM idem_keys WHERE ",

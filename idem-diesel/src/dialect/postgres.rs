@@ -11,8 +11,8 @@ use idem_core::options::{Isolation, isolation_sql};
 use idem_core::record::{self, Found};
 
 use super::{
-    Bid, Claim, Completion, Dialect, Sql, addressing, claim_gone, claiming, completing, fingerprint,
-    response, store,
+    Bid, Claim, Completion, Dialect, Sql, addressing, claim_gone, claiming, fingerprint, response,
+    store_and_commit,
 };
 use crate::Error;
 use crate::transaction::Transaction;
@@ -249,12 +249,8 @@ impl Dialect for Postgres {
         completion: Completion<'a>,
     ) -> Pending<'a, Result<(), Error>> {
         Box::pin(async move {
-            if !tx.can_pipeline() {
-                store(tx, completion).await?;
-                return tx.commit().await;
-            }
-            let committed = tx.execute_and_commit(completing(STORE_OR_RAISE, completion)).await;
-            committed.map_err(|error| {
+            let sql = if tx.joins_commit() { STORE_OR_RAISE } else { SQL.store };
+            store_and_commit(tx, sql, completion).await.map_err(|error| {
                 if error.sqlstate().as_deref() == Some(DIVISION_BY_ZERO) { claim_gone() } else { error }
             })
         })

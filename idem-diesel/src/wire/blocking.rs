@@ -61,9 +61,9 @@ macro_rules! blocking {
     )*};
 }
 
-// On MySQL's client `batch_execute` takes three round trips, so what the server can prepare is prepared.
+// Preparing spares SQLite a parse, and MySQL's client the two further round trips of its `batch_execute`.
 blocking! {
-    "sqlite" => diesel::SqliteConnection, dialect::sqlite::Sqlite, prepared: [];
+    "sqlite" => diesel::SqliteConnection, dialect::sqlite::Sqlite, prepared: ["BEGIN IMMEDIATE", "COMMIT"];
     "postgres" => diesel::PgConnection, dialect::postgres::Postgres, prepared: [];
     "mysql" => diesel::MysqlConnection, dialect::mysql::EITHER, prepared: ["COMMIT", "ROLLBACK"];
     "mariadb" => diesel::mariadb::MariadbConnection, dialect::mysql::MARIADB, prepared: ["BEGIN", "COMMIT", "ROLLBACK"];

@@ -55,8 +55,13 @@ pub(crate) trait Wire: Send {
 
     fn pause(&mut self, duration: Duration) -> Pending<'_, ()>;
 
-    /// Set where two statements can share a round trip.
-    fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
+    /// Set where a BEGIN can share a round trip with the statement after it.
+    fn joined_begin(&mut self) -> Option<&mut dyn JoinedBegin> {
+        None
+    }
+
+    /// Set where a COMMIT can share a round trip with the statement before it.
+    fn joined_commit(&mut self) -> Option<&mut dyn JoinedCommit> {
         None
     }
 
@@ -68,15 +73,19 @@ pub(crate) trait Wire: Send {
     }
 }
 
-/// Sends the second statement without waiting for the first one's answer.
-pub(crate) trait Pipeline: Send {
+pub(crate) trait JoinedBegin: Send {
+    /// Sends the statement without waiting for the answer to `begin`.
     fn begin_and_load<'a>(
         &'a mut self,
         begin: &'a str,
         statement: Statement<'a>,
     ) -> Pending<'a, QueryResult<Vec<Row>>>;
+}
 
-    /// Gives the statement's result, and the commit's.
+pub(crate) trait JoinedCommit: Send {
+    /// Commits if the statement hits one row. Gives the statement's result, and the commit's.
+    ///
+    /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it.
     fn execute_and_commit<'a>(
         &'a mut self,
         statement: Statement<'a>,

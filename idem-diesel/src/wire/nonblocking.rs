@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::task::unconstrained;
 
 use super::hidden::nonblocking as hidden;
-use super::{Nesting, Pending, Row, Statement, Wire};
+use super::{JoinedCommit, Nesting, Pending, Row, Statement, Wire};
 use crate::dialect::{self, Dialect};
 use crate::{AsyncHandle, AsyncIdemConnection, Handle};
 
@@ -77,7 +77,7 @@ mod postgres {
 
     #[allow(clippy::wildcard_imports)]
     use super::*;
-    use crate::wire::Pipeline;
+    use crate::wire::JoinedBegin;
 
     nonblocking! {
         AsyncPgConnection,
@@ -85,7 +85,11 @@ mod postgres {
 
         networked!();
 
-        fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
+        fn joined_begin(&mut self) -> Option<&mut dyn JoinedBegin> {
+            Some(self)
+        }
+
+        fn joined_commit(&mut self) -> Option<&mut dyn JoinedCommit> {
             Some(self)
         }
 
@@ -98,7 +102,7 @@ mod postgres {
         }
     }
 
-    impl Pipeline for AsyncPgConnection {
+    impl JoinedBegin for AsyncPgConnection {
         fn begin_and_load<'a>(
             &'a mut self,
             begin: &'a str,
@@ -111,7 +115,9 @@ mod postgres {
                 begun.and(rows)
             })
         }
+    }
 
+    impl JoinedCommit for AsyncPgConnection {
         // A COMMIT sent as plain SQL would overtake a statement that is not prepared yet. As a prepared statement
         // it waits its turn at the statement cache, which the other holds until it is ready to be sent.
         fn execute_and_commit<'a>(
@@ -162,27 +168,57 @@ nonblocking! {
     }
 }
 
-// These futures are unconstrained so that a destructor can block on them when the task's budget is spent.
 #[cfg(feature = "async-sqlite")]
-nonblocking! {
-    diesel_async::sync_connection_wrapper::SyncConnectionWrapper<diesel::SqliteConnection>,
-    dialect::sqlite::Sqlite,
+mod sqlite {
+    use diesel::connection::SimpleConnection;
+    use diesel::result::Error::NotFound;
 
-    fn set_depth(&mut self, depth: u32) {
-        hidden::set_depth(self, depth);
+    #[allow(clippy::wildcard_imports)]
+    use super::*;
+
+    type Connection = diesel_async::sync_connection_wrapper::SyncConnectionWrapper<diesel::SqliteConnection>;
+
+    // These futures are unconstrained so that a destructor can block on them when the task's budget is spent.
+    nonblocking! {
+        Connection,
+        dialect::sqlite::Sqlite,
+
+        fn set_depth(&mut self, depth: u32) {
+            hidden::set_depth(self, depth);
+        }
+
+        fn batch<'a>(&'a mut self, sql: &'a str) -> Pending<'a, QueryResult<()>> {
+            Box::pin(unconstrained(self.batch_execute(sql)))
+        }
+
+        fn execute<'a>(&'a mut self, statement: Statement<'a>) -> Pending<'a, QueryResult<usize>> {
+            let statement = statement.into_owned();
+            Box::pin(unconstrained(self.spawn_blocking(|conn| diesel::RunQueryDsl::execute(statement, conn))))
+        }
+
+        fn load<'a>(&'a mut self, statement: Statement<'a>) -> Pending<'a, QueryResult<Vec<Row>>> {
+            let statement = statement.into_owned();
+            Box::pin(unconstrained(self.spawn_blocking(|conn| diesel::RunQueryDsl::load(statement, conn))))
+        }
+
+        fn joined_commit(&mut self) -> Option<&mut dyn JoinedCommit> {
+            Some(self)
+        }
     }
 
-    fn batch<'a>(&'a mut self, sql: &'a str) -> Pending<'a, QueryResult<()>> {
-        Box::pin(unconstrained(self.batch_execute(sql)))
-    }
-
-    fn execute<'a>(&'a mut self, statement: Statement<'a>) -> Pending<'a, QueryResult<usize>> {
-        let statement = statement.into_owned();
-        Box::pin(unconstrained(self.spawn_blocking(|conn| diesel::RunQueryDsl::execute(statement, conn))))
-    }
-
-    fn load<'a>(&'a mut self, statement: Statement<'a>) -> Pending<'a, QueryResult<Vec<Row>>> {
-        let statement = statement.into_owned();
-        Box::pin(unconstrained(self.spawn_blocking(|conn| diesel::RunQueryDsl::load(statement, conn))))
+    // The round trip here is the one to the blocking pool.
+    impl JoinedCommit for Connection {
+        fn execute_and_commit<'a>(
+            &'a mut self,
+            statement: Statement<'a>,
+        ) -> Pending<'a, (QueryResult<usize>, QueryResult<()>)> {
+            let statement = statement.into_owned();
+            let both = self.spawn_blocking(|conn| {
+                let executed = diesel::RunQueryDsl::execute(statement, conn);
+                let committed = if executed == Ok(1) { conn.batch_execute("COMMIT") } else { Err(NotFound) };
+                Ok((executed, committed))
+            });
+            Box::pin(unconstrained(both).map(|both| both.unwrap_or_else(|error| (Ok(1), Err(error)))))
+        }
     }
 }

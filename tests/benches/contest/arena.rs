@@ -137,7 +137,8 @@ fn create_database(database: Database, name: &str) -> Result<String> {
     referee.execute(&format!("DROP DATABASE IF EXISTS {name} {force}"))?;
     referee.execute(&format!("CREATE DATABASE {name}"))?;
     let (host, _) = server.rsplit_once('/').context("the server's URL names no database")?;
-    Ok(format!("{host}/{name}"))
+    // Or MariaDB's async driver would move to the server's Unix socket.
+    Ok(format!("{host}/{name}{}", if database == Database::Mariadb { "?prefer_socket=false" } else { "" }))
 }
 
 pub fn variable(name: &str) -> Result<String> {

@@ -35,7 +35,8 @@ class Ratio:
 
     @classmethod
     def of(cls, samples: list[float], base: list[float]) -> "Ratio":
-        return cls(*quantiles([a / b for a, b in zip(samples, base, strict=True)], method="inclusive"))
+        ratios = [a / b for a, b in zip(samples, base, strict=True)]
+        return cls(*quantiles(ratios * 2 if len(ratios) == 1 else ratios, method="inclusive"))
 
     def __str__(self) -> str:
         return f"{self.middle:.2f} ±{(self.high - self.low) / 2:.2f}"

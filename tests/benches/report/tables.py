@@ -100,15 +100,15 @@ def million(results: Results) -> str:
 
 
 def records(results: Results) -> str:
-    names = {"first": "First run", "replay": "Replay"}
+    names = {"bytes": "Bytes a record, with its indexes", "first": "First run, µs", "replay": "Replay, µs"}
 
     def row(work: str, lanes: Lanes) -> list[str]:
         small, large = lanes
-        name = names.get(work) or f"Purge of {int(work.split()[1]):,}, for each record"
+        name = names.get(work) or f"Purge of {int(work.split()[1]):,}, µs a record"
         return [name, typical(lanes, small, 1), typical(lanes, large, 1), ratio(lanes, large, small)]
 
     rows = (row(work, lanes) for works in results.section("records").values() for work, lanes in works.items())
-    return table(["PostgreSQL", "µs, among 500,000 records", "Among 5 million", "Ratio"], rows)
+    return table(["PostgreSQL", "Among 500,000 records", "Among 5 million", "Ratio"], rows)
 
 
 ALL: dict[str, Callable[[Results], str]] = {

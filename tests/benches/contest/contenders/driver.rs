@@ -1,5 +1,9 @@
 //! What differs between sync and async contenders, under the same names.
 
+fn bytes(reply: redis::Value) -> Option<Vec<u8>> {
+    if let redis::Value::BulkString(bytes) = reply { Some(bytes) } else { None }
+}
+
 pub mod blocking {
     use anyhow::Result;
     pub use diesel::connection::SimpleConnection;
@@ -24,7 +28,7 @@ pub mod blocking {
     }
 
     pub fn ask(redis: &mut Redis, command: &redis::Cmd) -> Result<Option<Vec<u8>>> {
-        Ok(command.query(redis)?)
+        Ok(super::bytes(command.query(redis)?))
     }
 }
 
@@ -56,6 +60,6 @@ pub mod nonblocking {
     }
 
     pub async fn ask(redis: &mut Redis, command: &redis::Cmd) -> Result<Option<Vec<u8>>> {
-        Ok(command.query_async(redis).await?)
+        Ok(super::bytes(command.query_async(redis).await?))
     }
 }

@@ -31,14 +31,17 @@ macro_rules! records {
 // The clocks are declared functions, as Diesel caches no statement that holds literal SQL.
 
 pub mod postgres {
+    use diesel::IntoSql;
     use diesel::data_types::PgInterval;
-    use diesel::sql_types::Timestamptz;
+    use diesel::dsl::AsExprOf;
+    use diesel::sql_types::{Interval, Timestamptz};
 
     records!(Timestamptz);
     diesel::define_sql_function!(fn now() -> Timestamptz);
+    diesel::infix_operator!(Plus, " + ", Timestamptz);
 
-    pub fn expiry() -> <now as std::ops::Add<PgInterval>>::Output {
-        now() + PgInterval::from_days(1)
+    pub fn expiry() -> Plus<now, AsExprOf<PgInterval, Interval>> {
+        Plus::new(now(), PgInterval::from_days(1).into_sql::<Interval>())
     }
 }
 
@@ -55,15 +58,18 @@ pub mod mariadb {
 }
 
 pub mod sqlite {
+    use diesel::IntoSql;
+    use diesel::dsl::AsExprOf;
     use diesel::sql_types::BigInt;
 
     records!(BigInt);
     diesel::define_sql_function!(fn unixepoch() -> BigInt);
+    diesel::infix_operator!(Times, " * ", BigInt);
 
-    type Now = <unixepoch as std::ops::Mul<i64>>::Output;
+    type Now = Times<unixepoch, AsExprOf<i64, BigInt>>;
 
     pub fn now() -> Now {
-        unixepoch() * 1_000_000
+        Times::new(unixepoch(), 1_000_000.into_sql::<BigInt>())
     }
 
     pub fn expiry() -> <Now as std::ops::Add<i64>>::Output {

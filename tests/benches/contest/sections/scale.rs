@@ -17,6 +17,12 @@ pub fn measure(plan: &Plan, row: &Row) -> Result<()> {
     let sizes = [plan.count(500_000), plan.count(5_000_000)];
     let mut tables = [Table::filled(row.setup, sizes[0])?, Table::filled(row.setup, sizes[1])?];
 
+    let sizes_in_bytes = tables.iter_mut().zip(sizes).map(|(table, records)| {
+        let bytes = table.referee.number(&format!("pg_total_relation_size('idem_keys') / {records}"))?;
+        Ok(vec![f64::from(u32::try_from(bytes)?)])
+    });
+    row.record_all("bytes", &sizes, &sizes_in_bytes.collect::<Result<Vec<_>>>()?);
+
     let first_runs = interleave(2, 20, plan.millis(3000), |lane| {
         let order = Order::fresh();
         Ok(timed(|| tables[lane].client.pay(Contender::Idem, order))?.0)
