@@ -22,6 +22,7 @@ type AsyncSqliteConnection = SyncConnectionWrapper<SqliteConnection>;
 /// A service on one database would name its connection type, and need none of this.
 #[derive(diesel::MultiConnection)]
 #[diesel_async]
+#[allow(clippy::large_enum_variant)]
 pub enum Conn {
     Postgres(AsyncPgConnection),
     Sqlite(AsyncSqliteConnection),

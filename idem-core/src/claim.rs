@@ -57,13 +57,13 @@ impl Claimant {
     pub fn decide(&mut self, obstacle: Obstacle, intent: &Intent, nested: bool) -> Result<Next, Fault> {
         let evicted = std::mem::take(&mut self.evicts);
         let pause = match obstacle {
-            Obstacle::Record(found) => match found.judge(intent, nested)? {
-                Some(stored) => return Ok(Next::Replay(stored)),
-                None => {
-                    self.evicts = true;
-                    self.hurry()?
+            Obstacle::Record(found) => {
+                if let Some(stored) = found.judge(intent, nested)? {
+                    return Ok(Next::Replay(stored));
                 }
-            },
+                self.evicts = true;
+                self.hurry()?
+            }
             Obstacle::Held => {
                 let left = self.wait.checked_sub(self.started.elapsed()).ok_or(ErrorKind::InFlight)?;
                 if left.is_zero() {

@@ -44,8 +44,8 @@ impl Address {
 
     /// The number that calls with this address lock, to hear of each other without blocking.
     pub fn lock(&self) -> i64 {
-        let [a, b, c, d, e, f, g, h, ..]: [u8; 32] = Sha256::digest(format!("[{}]", self.parts())).into();
-        i64::from_be_bytes([a, b, c, d, e, f, g, h])
+        let digest = Sha256::digest(format!("[{}]", self.parts()));
+        i64::from_be_bytes(std::array::from_fn(|index| digest[index]))
     }
 }
 

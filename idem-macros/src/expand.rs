@@ -27,7 +27,7 @@ use crate::syntax::{each_binding, inferred, local, locate, ungroup_type};
 use crate::web::{self, Framework};
 use crate::{fallback, identity, valid};
 
-pub fn attribute(options: TokenStream, item: TokenStream, framework: Option<Framework>) -> TokenStream {
+pub fn attribute(options: TokenStream, item: &TokenStream, framework: Option<Framework>) -> TokenStream {
     let Ok(function) = syn::parse2::<Function>(item.clone()) else {
         let error = Error::new(Span::call_site(), "`#[idempotent]` goes on a function with a body")
             .into_compile_error();
@@ -137,11 +137,17 @@ pub fn signature(plan: &Plan) -> Signature {
     let mut sig = plan.function.without(&plan.supplied());
     for argument in &mut sig.inputs {
         let FnArg::Typed(argument) = argument else { continue };
+        let mut is_marked_unused = false;
         each_binding(&mut argument.pat, |binding| {
+            is_marked_unused |= binding.ident.to_string().starts_with('_');
             if binding.ident == plan.conn.ident {
                 binding.mutability = (!is_borrowed(&plan.conn)).then(Default::default);
             }
         });
+        // The expansion uses an argument even where the body does not.
+        if is_marked_unused {
+            argument.attrs.push(parse_quote!(#[allow(clippy::used_underscore_binding)]));
+        }
     }
     sig
 }

@@ -19,15 +19,15 @@ use crate::web::Framework;
 // The documentation stands on the re-exports, where its links resolve and its examples run.
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand::attribute(options.into(), item.into(), None).into()
+    expand::attribute(options.into(), &item.into(), None).into()
 }
 
 #[proc_macro_attribute]
 pub fn idempotent_axum(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand::attribute(options.into(), item.into(), Some(Framework::Axum)).into()
+    expand::attribute(options.into(), &item.into(), Some(Framework::Axum)).into()
 }
 
 #[proc_macro_attribute]
 pub fn idempotent_actix(options: TokenStream, item: TokenStream) -> TokenStream {
-    expand::attribute(options.into(), item.into(), Some(Framework::Actix)).into()
+    expand::attribute(options.into(), &item.into(), Some(Framework::Actix)).into()
 }

@@ -30,8 +30,10 @@ fn first(obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
 }
 
 fn pause(next: Result<Next, ErrorKind>) -> Duration {
-    let Ok(Next::Retry(pause)) = next else { panic!("{next:?}") };
-    pause
+    match next.unwrap() {
+        Next::Retry(pause) => pause,
+        replay @ Next::Replay(_) => panic!("{replay:?}"),
+    }
 }
 
 #[test]

@@ -14,12 +14,16 @@ enum Value {
     Unit,
     Int(i128),
     Text(String),
+    #[allow(clippy::option_option)]
     Maybe(Option<Option<Box<Value>>>),
     List(Vec<Value>),
     Pair(String, String),
     Set(BTreeSet<Value>),
     Map(BTreeMap<Value, Option<Value>>),
-    Struct { a: Option<Box<Value>>, b: Option<String> },
+    Struct {
+        a: Option<Box<Value>>,
+        b: Option<String>,
+    },
 }
 
 /// Few and confusable, so that near misses are common.

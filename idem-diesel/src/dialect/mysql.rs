@@ -186,9 +186,10 @@ impl Dialect for Mysql {
     fn claim<'a>(&'a self, tx: &'a mut Transaction<'_>, bid: Bid<'a>) -> Pending<'a, Result<Claim, Error>> {
         Box::pin(async move {
             let lock = bid.intent.address.lock();
-            let gated = match self.may_be_mysql {
-                true => tx.load_one(Statement::new(GATE).int("lock", lock)).await?.locked,
-                false => None,
+            let gated = if self.may_be_mysql {
+                tx.load_one(Statement::new(GATE).int("lock", lock)).await?.locked
+            } else {
+                None
             };
             match gated {
                 Some(false) => return Ok(Claim::Lost(Obstacle::Held)),

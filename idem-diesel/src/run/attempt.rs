@@ -113,9 +113,9 @@ impl<'a> Attempt<'a> {
         match self.ticket.completion(ending) {
             Some(completion) => {
                 if ending.keeps_writes {
-                    tx.check_balance()?
+                    tx.check_balance()?;
                 } else {
-                    tx.undo().await?
+                    tx.undo().await?;
                 }
                 tx.dialect().store_and_commit(tx, completion).await
             }

@@ -168,7 +168,7 @@ impl<'a> Batch<'a> {
                     for mut member in [member].into_iter().chain(twins) {
                         match member.ticket.decide(obstacle.clone(), tx.is_nested()) {
                             Ok(Next::Replay(stored)) => {
-                                self.fates[member.index] = Some(Fate::Replayed(stored))
+                                self.fates[member.index] = Some(Fate::Replayed(stored));
                             }
                             Ok(Next::Retry(pause)) => {
                                 self.pause = self.pause.max(pause);
@@ -210,7 +210,9 @@ impl<'a> Batch<'a> {
         let kept = if is_whole { keep(&mut tx, &group, &endings).await } else { Ok(()) };
 
         if !is_whole || kept.is_err() {
-            group.iter().for_each(|member| member.ticket.drop_hooks());
+            for member in &group {
+                member.ticket.drop_hooks();
+            }
             if let Err(error) = tx.undo().await {
                 let error = tx.fail(error).await;
                 let ended = std::mem::take(&mut self.ended).into_iter();

@@ -8,6 +8,9 @@ use crate::Error;
 
 type Choose<'a, R> = Box<dyn Fn(&R) -> OnError + Send + Sync + 'a>;
 
+/// Gives the result as a replay will see it, and its bytes.
+type Store<R> = fn(R) -> Result<(R, Vec<u8>), Fault>;
+
 /// All that depends on the result type. The bounds are checked once, where this is built.
 pub(crate) struct Codec<'a, R> {
     pub(crate) values: Format<R>,
@@ -19,8 +22,7 @@ pub(crate) struct Codec<'a, R> {
 
 pub(crate) struct Format<R> {
     pub(crate) kind: RecordKind,
-    /// Gives the result as a replay will see it, and its bytes.
-    pub(crate) store: fn(R) -> Result<(R, Vec<u8>), Fault>,
+    pub(crate) store: Store<R>,
     pub(crate) replay: fn(&[u8]) -> Result<R, Fault>,
 }
 

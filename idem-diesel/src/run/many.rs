@@ -152,7 +152,13 @@ struct Run<'a, R, T> {
     operation: &'a Operation<'a, R>,
     events: &'a [T],
     batch: Batch<'a>,
-    results: Vec<(Observer<'a>, Option<Result<R, Error>>)>,
+    slots: Vec<Slot<'a, R>>,
+}
+
+struct Slot<'a, R> {
+    observer: Observer<'a>,
+    /// What the event's latest run gave.
+    result: Option<Result<R, Error>>,
 }
 
 impl<'a, R, T> Run<'a, R, T> {
@@ -162,10 +168,13 @@ impl<'a, R, T> Run<'a, R, T> {
         identify: impl FnMut(&T) -> Identity,
         grouped: bool,
     ) -> Self {
-        let results = events.iter().map(|_| (Observer::start(&operation.name), None)).collect();
+        let slots = events
+            .iter()
+            .map(|_| Slot { observer: Observer::start(&operation.name), result: None })
+            .collect();
         let batch =
             Batch::new(&operation.name, &operation.options, grouped, events.iter().map(identify).collect());
-        Self { operation, events, batch, results }
+        Self { operation, events, batch, slots }
     }
 
     fn group(&self) -> Vec<(&'a T, &Call)> {
@@ -175,7 +184,7 @@ impl<'a, R, T> Run<'a, R, T> {
     fn seal(&mut self, results: Vec<R>) -> Vec<Ending> {
         let seal = |((index, _), result): ((usize, _), R)| {
             let (result, ending) = self.operation.codec.seal(result);
-            self.results[index].1 = Some(result);
+            self.slots[index].result = Some(result);
             ending
         };
         self.batch.group().zip(results).map(seal).collect()
@@ -190,9 +199,9 @@ impl<'a, R, T> Run<'a, R, T> {
                 self.seal(values.into_iter().map(|value| R::from_result(Ok(value))).collect())
             }
             Ok(_) => {
-                self.batch.group().for_each(|(index, _)| {
-                    self.results[index].1 = Some(Err(Error::of(ErrorKind::ResultCount)))
-                });
+                for (index, _) in self.batch.group() {
+                    self.slots[index].result = Some(Err(Error::of(ErrorKind::ResultCount)));
+                }
                 vec![Ending::RELEASE]
             }
             Err(error) => self.seal(vec![R::from_result(Err(error))]),
@@ -200,20 +209,19 @@ impl<'a, R, T> Run<'a, R, T> {
     }
 
     fn finish(self) -> Vec<R> {
-        let Self { operation, batch, results, .. } = self;
-        let finish =
-            |(fate, (mut observer, result)): (Option<Fate>, (Observer, Option<Result<R, Error>>))| {
-                let result = match (fate, result) {
-                    (Some(Fate::Ran { failed }), Some(result)) => {
-                        observer.ran(failed);
-                        result
-                    }
-                    (Some(Fate::Replayed(stored)), _) => operation.replay(&stored, &mut observer),
-                    (Some(Fate::Refused(error)), _) => Err(error),
-                    _ => Err(Error::of(ErrorKind::TransactionLost)),
-                };
-                result.unwrap_or_else(|error| (operation.codec.fail)(observer.refused(error)))
+        let Self { operation, batch, slots, .. } = self;
+        let finish = |(fate, Slot { mut observer, result }): (Option<Fate>, Slot<R>)| {
+            let result = match (fate, result) {
+                (Some(Fate::Ran { failed }), Some(result)) => {
+                    observer.ran(failed);
+                    result
+                }
+                (Some(Fate::Replayed(stored)), _) => operation.replay(&stored, &mut observer),
+                (Some(Fate::Refused(error)), _) => Err(error),
+                _ => Err(Error::of(ErrorKind::TransactionLost)),
             };
-        batch.fates.into_iter().zip(results).map(finish).collect()
+            result.unwrap_or_else(|error| (operation.codec.fail)(observer.refused(error)))
+        };
+        batch.fates.into_iter().zip(slots).map(finish).collect()
     }
 }

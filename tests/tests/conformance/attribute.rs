@@ -12,7 +12,8 @@ cases! {
     a_new_key_runs_the_same_request_again,
     a_map_matches_in_another_process_and_a_reordered_list_does_not,
     skipped_arguments_may_change,
-    a_moved_or_renamed_function_replays,
+    a_renamed_function_replays,
+    a_moved_function_replays,
     two_consumers_each_run_an_event_once,
     scopes_keep_callers_apart,
     a_request_replaces_the_arguments,
@@ -119,11 +120,13 @@ fn skipped_arguments_may_change(db: &Db) {
     assert_eq!([1, 2].map(|trace| traced(db, conn, 7, trace).unwrap()), [Executed(1), Replayed(1)]);
 }
 
-fn a_moved_or_renamed_function_replays(db: &Db) {
+fn a_renamed_function_replays(db: &Db) {
     let conn = &mut *db.connect();
     pledge(db, conn, 7, 42, 500).unwrap();
     assert_eq!(renamed(db, conn, 7, 42, 500).unwrap(), Replayed(1));
+}
 
+fn a_moved_function_replays(db: &Db) {
     // The default name has no module in it, so this is the record of the same function elsewhere in the crate.
     mod elsewhere {
         use super::{Conn, Reply, idempotent};
@@ -138,6 +141,7 @@ fn a_moved_or_renamed_function_replays(db: &Db) {
             Ok(0.into())
         }
     }
+    let conn = &mut *db.connect();
     let name = if conn.is_async() { "conformance::ship_async" } else { "conformance::ship" };
     db.call(conn, &idem_diesel::Operation::new(name), Identity::new(&1).argument(&1)).unwrap();
     let moved = if conn.is_async() {
@@ -145,7 +149,7 @@ fn a_moved_or_renamed_function_replays(db: &Db) {
     } else {
         elsewhere::ship(&mut &mut *conn, 1)
     };
-    assert_eq!(moved.unwrap(), Replayed(2));
+    assert_eq!(moved.unwrap(), Replayed(1));
 }
 
 fn two_consumers_each_run_an_event_once(db: &Db) {

@@ -158,7 +158,9 @@ fn purgers_spare_live_records_and_live_traffic(db: &Db) {
         let purgers: Vec<_> = purgers.into_iter().map(std::thread::ScopedJoinHandle::join).collect();
         done.store(true, Ordering::Relaxed);
         traffic.join().unwrap();
-        purgers.into_iter().for_each(|purger| purger.unwrap().unwrap());
+        for purger in purgers {
+            purger.unwrap().unwrap();
+        }
         assert_eq!(takeover.unwrap(), Executed(2));
     });
     assert_eq!(purged.into_inner().unwrap().iter().sum::<u64>(), 50_000);

@@ -3,6 +3,9 @@
 //! Each case is plain sync code over `harness::Conn`, which reaches idem's sync or async API as its driver needs.
 //! It gets a database of its own. A case that only some drivers can meet names the capability that it needs.
 
+// `&mut Conn` is itself the connection type that idem is given.
+#![allow(clippy::mut_mut)]
+
 #[macro_use]
 mod harness;
 

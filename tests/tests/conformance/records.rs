@@ -82,7 +82,7 @@ fn erasing_a_scope_spares_the_others(db: &Db) {
 }
 
 fn erasing_goes_on_past_a_record_that_another_deletes(db: &Db) {
-    let (conn, keys) = (&mut *db.connect(), Vec::from_iter(1000..2100));
+    let (conn, keys) = (&mut *db.connect(), (1000..2100).collect::<Vec<_>>());
     conn.run_bulk(
         &pay(),
         &keys,

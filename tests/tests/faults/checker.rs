@@ -33,7 +33,7 @@ pub enum Violation {
 pub fn check(history: &[Entry], books: &Books) -> BTreeSet<Violation> {
     let mut violations = BTreeSet::new();
     let (mut committed, mut balances) =
-        (BTreeMap::new(), BTreeMap::from_iter((0..ACCOUNTS).map(|id| (id, 0))));
+        (BTreeMap::new(), (0..ACCOUNTS).map(|id| (id, 0)).collect::<BTreeMap<_, _>>());
     for &(key, call) in &books.transfers {
         if committed.insert(key, call).is_some() {
             violations.insert(Violation::Doubled(key));

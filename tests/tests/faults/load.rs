@@ -79,7 +79,7 @@ impl Load {
                 answer if is_killed || answer == Answer::Silence => worker = Worker::start(config)?,
                 Answer::Executed(_) => usual_time = (usual_time * 3 + started.elapsed()) / 4,
                 Answer::Failed(failure) if failure.kind != "InFlight" => {
-                    thread::sleep(Duration::from_millis(10))
+                    thread::sleep(Duration::from_millis(10));
                 }
                 _ => {}
             }

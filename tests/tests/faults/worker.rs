@@ -67,6 +67,7 @@ pub enum Mishap {
 
 static STEPS_LEFT: AtomicU32 = AtomicU32::new(u32::MAX);
 
+#[allow(clippy::needless_pass_by_value, reason = "Diesel fixes the signature")]
 fn count_step(event: InstrumentationEvent<'_>) {
     use InstrumentationEvent::{FinishQuery, StartQuery};
     if matches!(event, StartQuery { .. } | FinishQuery { .. }) && STEPS_LEFT.fetch_sub(1, SeqCst) == 0 {

@@ -190,7 +190,7 @@ pub async fn download(
     conn: &mut AsyncPgConnection,
 ) -> Result<Response, Refusal> {
     work(&app, &Script::default(), conn).await?;
-    let chunk = |length| Ok(Bytes::from_iter((0..=255).cycle().take(length)));
+    let chunk = |length| Ok((0..=255).cycle().take(length).collect::<Bytes>());
     Ok(streamed(match shape.as_str() {
         "broken" => stream::iter([chunk(9), Err(io::Error::other("broken"))]).boxed(),
         "stalled" => stream::iter([chunk(9)]).chain(stream::pending()).boxed(),

@@ -125,6 +125,7 @@ pub mod async_multi {
 
     #[derive(diesel::MultiConnection)]
     #[diesel_async]
+    #[allow(clippy::large_enum_variant)]
     pub enum Any {
         Postgres(diesel_async::AsyncPgConnection),
         Sqlite(crate::harness::session::AsyncSqliteConnection),

@@ -26,7 +26,7 @@ struct Order {
 /// A doc comment.
 #[idempotent(key = id)]
 #[inline]
-#[allow(clippy::many_single_char_names)]
+#[allow(clippy::mixed_attributes_style, clippy::double_parens)]
 pub(crate) fn attributed(conn: &mut Conn, id: u8) -> Result {
     #![allow(unused_parens)]
     Ok((run(conn)))
