@@ -48,7 +48,7 @@ impl Site {
     /// `crate::function`, which survives a move between modules.
     pub fn name(&'static self) -> Name {
         let (text, clash) = self.resolved.get_or_init(|| {
-            let (krate, function) = self.parts();
+            let (krate, _, function) = self.parts();
             let twin = sites().find(|other| !std::ptr::eq(*other, self) && other.parts() == self.parts());
             let both = twin.map(|twin| format!("{} and {}", self.describe(), twin.describe()));
             (format!("{krate}::{function}"), both.map(|both| Fault::new(ErrorKind::NameClash, both)))
@@ -56,9 +56,11 @@ impl Site {
         Name { text: text.into(), clash: clash.as_ref() }
     }
 
-    fn parts(&self) -> (&str, &str) {
-        let krate = self.module.split_once("::").map_or(self.module, |(krate, _)| krate);
-        (krate.trim_start_matches("r#"), self.function)
+    /// The crate, the doctest and the function. rustdoc links doctests together, and each is a program of its own.
+    fn parts(&self) -> (&str, Option<&str>, &str) {
+        let mut modules = self.module.split("::");
+        let krate = modules.next().unwrap_or_default().trim_start_matches("r#");
+        (krate, modules.next().filter(|module| module.starts_with("__doctest_")), self.function)
     }
 
     fn describe(&self) -> String {
