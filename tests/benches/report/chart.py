@@ -23,7 +23,11 @@ def draw(results: Results) -> str:
     for line, (name, works) in enumerate(rows.items()):
         parts.append(f'<text x="{LEFT - 8}" y="{TOP + LINE * line + 15}" text-anchor="end">{name}</text>')
         for index, (work, _, colour) in enumerate(WORKS):
-            parts.append(bar(Ratio.of(works[work]["idem"], works[work]["hand"]), TOP + LINE * line + 12 * index, colour))
+            parts.append(
+                bar(
+                    Ratio.of(works[work]["idem"], works[work]["hand"]), TOP + LINE * line + 12 * index, colour
+                )
+            )
     return "\n".join([*parts, "</svg>\n"])
 
 

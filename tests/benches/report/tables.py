@@ -34,12 +34,17 @@ def safety(results: Results) -> str:
         counts = [round(count) for works in rows for count in works[work].get(lane, [])]
         return "-".join(map(str, sorted({min(counts), max(counts)}))) if counts else ""
 
-    rows = ([name, *(span(work, lane) for work in ["race", "kill-before", "kill-after"])] for lane, name in NAMES.items())
+    rows = (
+        [name, *(span(work, lane) for work in ["race", "kill-before", "kill-after"])]
+        for lane, name in NAMES.items()
+    )
     head = ["Payments for one key", "32 racing duplicates", "Killed before the commit", "Killed after it"]
     return table(head, (row for row in rows if row[1]))
 
 
-def pairs(results: Results, section: str, work: str, head: list[str], cells: Callable[[Lanes], list[str]]) -> str:
+def pairs(
+    results: Results, section: str, work: str, head: list[str], cells: Callable[[Lanes], list[str]]
+) -> str:
     rows = results.section(section).items()
     return table(["", *head], ([name, *cells(works[work])] for name, works in rows if work in works))
 
@@ -50,14 +55,18 @@ def ping(results: Results) -> str:
 
 def wal(results: Results) -> str:
     head = ["idem, bytes of WAL a replay", "Hand-written"]
-    return pairs(results, "wal", "replay", head, lambda lanes: [typical(lanes, "idem"), typical(lanes, "hand")])
+    return pairs(
+        results, "wal", "replay", head, lambda lanes: [typical(lanes, "idem"), typical(lanes, "hand")]
+    )
 
 
 def batches(results: Results) -> str:
     def cells(lanes: Lanes) -> list[str]:
         return [typical(lanes, "single"), ratio(lanes, "single", "batch"), ratio(lanes, "single", "bulk")]
 
-    return pairs(results, "batches", "event", ["Single call, µs", "`run_batch`, times as fast", "`run_bulk`"], cells)
+    return pairs(
+        results, "batches", "event", ["Single call, µs", "`run_batch`, times as fast", "`run_bulk`"], cells
+    )
 
 
 def clients(results: Results) -> str:
@@ -72,7 +81,9 @@ def build(results: Results) -> str:
         added = (median(lanes["idem"]) - median(lanes["plain"])) / 1000
         return [f"{added:.0f}", ratio(lanes, "idem", "plain")]
 
-    return pairs(results, "build", "function", ["ms more for each function", "÷ the build without idem"], cells)
+    return pairs(
+        results, "build", "function", ["ms more for each function", "÷ the build without idem"], cells
+    )
 
 
 def payloads(results: Results) -> str:
@@ -81,12 +92,20 @@ def payloads(results: Results) -> str:
         most = max(times)
         costs = [f"{median(lanes['idem']) / length * 1024:,.1f}" for length, lanes in times.items()]
         peaks = [
-            " / ".join(f"{samples[0] / most:.1f}" for samples in reversed(works[f"peak-{work} {most}"].values()))
+            " / ".join(
+                f"{samples[0] / most:.1f}" for samples in reversed(works[f"peak-{work} {most}"].values())
+            )
             for work in ["first", "replay"]
         ]
         return [name, ", ".join(costs), ratio(times[most], "idem", "hand"), *peaks]
 
-    head = ["", "µs a KiB, at 1, 16, 256 KiB, 1 and 4 MiB", "÷ hand-written, at 4 MiB", "Peak, first run", "Peak, replay"]
+    head = [
+        "",
+        "µs a KiB, at 1, 16, 256 KiB, 1 and 4 MiB",
+        "÷ hand-written, at 4 MiB",
+        "Peak, first run",
+        "Peak, replay",
+    ]
     return table(head, (row(name, works) for name, works in results.section("payloads").items()))
 
 
@@ -107,12 +126,17 @@ def records(results: Results) -> str:
         name = names.get(work) or f"Purge of {int(work.split()[1]):,}, µs a record"
         return [name, typical(lanes, small, 1), typical(lanes, large, 1), ratio(lanes, large, small)]
 
-    rows = (row(work, lanes) for works in results.section("records").values() for work, lanes in works.items())
+    rows = (
+        row(work, lanes) for works in results.section("records").values() for work, lanes in works.items()
+    )
     return table(["PostgreSQL", "Among 500,000 records", "Among 5 million", "Ratio"], rows)
 
 
 ALL: dict[str, Callable[[Results], str]] = {
     "first": lambda results: calls(results, "first", ["hand", "bare", "lookup", "redis", "layer"]),
     "replay": lambda results: calls(results, "replay", ["hand", "lookup", "redis", "layer"]),
-    **{section.__name__: section for section in [ping, safety, wal, batches, clients, records, payloads, million, build]},
+    **{
+        section.__name__: section
+        for section in [ping, safety, wal, batches, clients, records, payloads, million, build]
+    },
 }
