@@ -42,7 +42,8 @@ impl<T> From<T> for Outcome<T> {
     message = "`{Self}` cannot be stored and replayed",
     label = "needs both `Serialize` and `Deserialize`",
     note = "derive `serde::Serialize` and `serde::Deserialize`, and let the type own its data",
-    note = "a value needs neither with `on_duplicate = reject`, nor an error without `on_error`"
+    note = "a value needs neither with `on_duplicate = reject`, nor an error without `on_error`",
+    note = "a web handler needs none of this with the attribute from `idem_diesel::axum` or `idem_diesel::actix`"
 )]
 pub trait Storable: sealed::Sealed {}
 

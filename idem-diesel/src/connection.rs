@@ -33,7 +33,7 @@ use crate::wire::Wire;
 /// # Ok(()) }
 /// ```
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is no sync connection that idem can run on",
+    message = "`{Self}` is not a sync connection that idem can run on",
     note = "turn on idem-diesel's feature for it: `sqlite`, `postgres`, `mysql`, `mariadb`, or `r2d2`",
     note = "an async connection needs an `async fn`, and a `MultiConnection` enum an impl of `IdemConnection`"
 )]
@@ -72,7 +72,7 @@ where
 /// just as it would [`IdemConnection`].
 #[cfg(feature = "__async")]
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is no async connection that idem can run on",
+    message = "`{Self}` is not an async connection that idem can run on",
     note = "turn on idem-diesel's feature for it: `async-sqlite`, `async-postgres`, `async-mysql` or `async-mariadb`",
     note = "a sync connection needs a plain `fn`, and a `MultiConnection` enum an impl of `AsyncIdemConnection`"
 )]

@@ -178,7 +178,8 @@ impl<T, E> Fallible for Result<T, E> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot hold idem's errors",
     label = "needs `From<idem_diesel::Error>`",
-    note = "add `From<idem_diesel::Error>` to an error type of your own, or return `idem_diesel::Error`"
+    note = "add `From<idem_diesel::Error>` to an error type of your own, or return `idem_diesel::Error`",
+    note = "a web handler needs none of this with the attribute from `idem_diesel::axum` or `idem_diesel::actix`"
 )]
 pub trait FromIdemError: sealed::FromError {}
 

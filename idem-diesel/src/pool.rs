@@ -41,8 +41,9 @@ pub type PoolError = Box<dyn std::error::Error + Send + Sync>;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is no pool of sync connections",
-    note = "turn on idem-diesel's features for the pool (`r2d2` or `deadpool`) and its database, or implement `Pool`",
+    message = "`{Self}` is not a pool of sync connections",
+    note = "if it holds a pool, name that field, as in `pool = app.db.0`",
+    note = "otherwise turn on idem-diesel's features for the pool (`r2d2` or `deadpool`) and its database, or implement `Pool`",
     note = "a pool of async connections needs an `async fn`"
 )]
 pub trait Pool {
@@ -56,10 +57,30 @@ pub trait Pool {
 /// A source of async connections: deadpool's pool, bb8's, or a wrapper of your own.
 ///
 /// A pool must discard a connection whose transaction manager is broken, as diesel-async's do.
+///
+/// ```
+/// # #[cfg(all(feature = "async-postgres", feature = "deadpool"))] {
+/// use diesel_async::AsyncPgConnection;
+/// use diesel_async::pooled_connection::deadpool::{Object, Pool};
+/// use idem_diesel::{AsyncPool, PoolError};
+///
+/// struct Database(Pool<AsyncPgConnection>);
+///
+/// impl AsyncPool for Database {
+///     type Connection = AsyncPgConnection;
+///     type Lease = Object<AsyncPgConnection>;
+///
+///     async fn checkout(&self) -> Result<Self::Lease, PoolError> {
+///         Ok(self.0.get().await?)
+///     }
+/// }
+/// # }
+/// ```
 #[cfg(feature = "__async")]
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is no pool of async connections",
-    note = "turn on idem-diesel's features for the pool (`deadpool` or `bb8`) and its database, or implement `AsyncPool`",
+    message = "`{Self}` is not a pool of async connections",
+    note = "if it holds a pool, name that field, as in `pool = app.db.0`",
+    note = "otherwise turn on idem-diesel's features for the pool (`deadpool` or `bb8`) and its database, or implement `AsyncPool`",
     note = "a pool of sync connections needs a plain `fn`"
 )]
 pub trait AsyncPool: Sync {

@@ -42,7 +42,8 @@ pub fn rejected<'a, R: Fallible<Error: FromIdemError>>(name: impl Into<Name>) ->
 #[diagnostic::on_unimplemented(
     message = "this argument cannot be fingerprinted, as `{Self}` is not `Serialize`",
     label = "a retry must repeat this argument, so it needs `Serialize`",
-    note = "if it is state or a trace id and no part of the request, name it in `skip(..)`"
+    note = "if it is state or a trace id and no part of the request, name it in `skip(..)`",
+    note = "if it is idem's `&Call`, name it in `call = ..`"
 )]
 pub trait Argument {
     /// Adds the argument to the fingerprint.

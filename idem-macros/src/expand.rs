@@ -79,7 +79,7 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
     let identity_var = local("identity");
     let (identity, settings, parameters) = (identity::build(plan), settings(plan), parameters(plan));
     let conn = &plan.conn.ident;
-    let (method, source) = match (&plan.options.pool, is_borrowed(&plan.conn)) {
+    let (method, source) = match (&plan.options.pool, plan.conn.is_borrowed()) {
         (Some(pool), _) => ("run_pooled", quote_spanned!(pool.span()=> &#pool)),
         (None, true) => ("run", quote!(#conn)),
         (None, false) => ("run", quote_spanned!(conn.span()=> &mut #conn)),
@@ -118,7 +118,7 @@ fn settings(plan: &Plan) -> TokenStream {
 /// The closure's parameters keep the user's tokens, so that an unused `conn` still warns.
 fn parameters(plan: &Plan) -> TokenStream {
     let parameter = |binding: &Binding| {
-        let (ident, mutability) = (&binding.ident, binding.mutability.filter(|_| is_borrowed(binding)));
+        let (ident, mutability) = (&binding.ident, binding.mutability.filter(|_| binding.is_borrowed()));
         let ty: Type = match binding.ty.as_ref().map(ungroup_type) {
             // The loan is the closure's own, whatever lifetime the signature names.
             Some(Type::Reference(reference)) => {
@@ -141,7 +141,7 @@ pub fn signature(plan: &Plan) -> Signature {
         each_binding(&mut argument.pat, |binding| {
             is_marked_unused |= binding.ident.to_string().starts_with('_');
             if binding.ident == plan.conn.ident {
-                binding.mutability = (!is_borrowed(&plan.conn)).then(Default::default);
+                binding.mutability = (!plan.conn.is_borrowed()).then(Default::default);
             }
         });
         // The expansion uses an argument even where the body does not.
@@ -150,8 +150,4 @@ pub fn signature(plan: &Plan) -> Signature {
         }
     }
     sig
-}
-
-fn is_borrowed(binding: &Binding) -> bool {
-    matches!(binding.ty.as_ref().map(ungroup_type), Some(Type::Reference(_)))
 }

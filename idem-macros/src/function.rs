@@ -6,7 +6,7 @@ use syn::parse::{Parse, ParseStream};
 use syn::{Attribute, FnArg, Ident, Pat, Result, ReturnType, Signature, Token, Type, Visibility, braced};
 
 use crate::boxed::{self, Boxed};
-use crate::syntax::{each_binding, same};
+use crate::syntax::{each_binding, same, ungroup_type};
 
 pub struct Function {
     attrs: Vec<Attribute>,
@@ -28,6 +28,12 @@ pub struct Binding {
     pub cfgs: Vec<Attribute>,
     /// The argument's type, unless a pattern takes it apart.
     pub ty: Option<Type>,
+}
+
+impl Binding {
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.ty.as_ref().map(ungroup_type), Some(Type::Reference(_)))
+    }
 }
 
 impl Parse for Function {

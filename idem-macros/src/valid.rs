@@ -70,6 +70,11 @@ fn check_signature(plan: &Plan) -> Result<()> {
     if let Some(constness) = &sig.constness {
         return Err(Error::new_spanned(constness, "a `const fn` cannot reach a database; remove `const`"));
     }
+    if plan.framework.is_some() && plan.options.pool.is_none() && plan.conn.is_borrowed() {
+        let message =
+            "no extractor gives a handler a `&mut` connection; have idem lend it, as in `pool = app.pool`";
+        return Err(Error::new(plan.conn.ident.span(), message));
+    }
     if plan.framework.is_none() && plan.function.output().is_none() {
         let message =
             "an idempotent function must return a `Result`; add `-> Result<(), idem_diesel::Error>`";

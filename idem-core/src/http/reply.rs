@@ -69,8 +69,8 @@ pub fn encode(reply: &Reply) -> Result<Vec<u8>, Fault> {
 
 /// A stored response, marked as a replay.
 pub fn decode(stored: &[u8]) -> Result<Reply, Fault> {
-    let reply =
-        parse(stored).ok_or_else(|| Fault::new(ErrorKind::RecordUndecodable, "it is no HTTP response"))?;
+    let reply = parse(stored)
+        .ok_or_else(|| Fault::new(ErrorKind::RecordUndecodable, "it is not an HTTP response"))?;
     Ok(reply.header("idempotent-replayed", "true"))
 }
 

@@ -3,12 +3,9 @@
 mod query;
 mod steps;
 
-use diesel::connection::LoadConnection;
-use diesel::deserialize::FromSqlRow;
-use diesel::expression::QueryMetadata;
-use diesel::query_builder::{InsertStatement, Query, QueryFragment};
-use diesel::query_dsl::CompatibleType;
-use diesel::{Insertable, RunQueryDsl, Table};
+use diesel::query_builder::{InsertStatement, QueryFragment};
+use diesel::query_dsl::LoadQuery;
+use diesel::{Connection, Insertable, RunQueryDsl, Table};
 
 use self::query::Suffixed;
 pub use self::query::UniqueKey;
@@ -50,7 +47,6 @@ impl<Row> Insertion<Row> {
 }
 
 type Insert<T, K, V> = InsertStatement<T, <(K, V) as Insertable<T>>::Values>;
-type Columns<T, K> = <<K as UniqueKey<T>>::Query as Query>::SqlType;
 
 /// Inserts a row unless its key is there, where the table's own unique index is the key. It needs no `idem_keys`.
 ///
@@ -82,7 +78,8 @@ type Columns<T, K> = <<K as UniqueKey<T>>::Query as Query>::SqlType;
 /// assert!(matches!(pledge(900)?, Insertion::Different(Pledge { cents: 500, .. })));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub fn insert_once<C, T, K, V, Row>(
+#[allow(clippy::needless_pass_by_value, reason = "Diesel takes its expressions by value too")]
+pub fn insert_once<'q, C, T, K, V, Row>(
     conn: &mut C,
     table: T,
     key: K,
@@ -90,24 +87,22 @@ pub fn insert_once<C, T, K, V, Row>(
     is_same: impl FnOnce(&Row) -> bool,
 ) -> Result<Insertion<Row>, Error>
 where
-    C: IdemConnection + LoadConnection<Backend: QueryMetadata<Columns<T, K>> + 'static>,
+    C: IdemConnection + Connection,
     T: Table + Copy,
-    K: UniqueKey<T, Query: Query + QueryFragment<C::Backend>> + Clone,
+    K: UniqueKey<T> + Clone,
     (K, V): Insertable<T>,
     Insert<T, K, V>: QueryFragment<C::Backend>,
-    Columns<T, K>: CompatibleType<Row, C::Backend, SqlType = Columns<T, K>> + 'static,
-    Row: FromSqlRow<Columns<T, K>, C::Backend> + 'static,
+    Suffixed<K::Query>: LoadQuery<'q, C, Row>,
 {
-    let select = key.clone().filter(table);
-    let insert = diesel::insert_into(table).values((key, values));
+    let insert = diesel::insert_into(table).values((key.clone(), values));
     let (mut loan, mut steps, mut rows) = (Loan::new(conn, connection::wire), Steps::new(), Vec::new());
     let mut step = block_on(steps.start(loan.tx()))?;
     loop {
         let count = match step {
             Step::Insert(suffix) => Suffixed(&insert, suffix).execute(loan.conn),
-            Step::Select(suffix) => {
-                Suffixed(&select, suffix).load(loan.conn).map(|loaded| keep(&mut rows, loaded))
-            }
+            Step::Select(suffix) => Suffixed(key.clone().filter(table), suffix)
+                .load(loan.conn)
+                .map(|loaded| keep(&mut rows, loaded)),
             Step::Done { is_new } => return Insertion::of(rows.pop(), is_new, is_same),
         };
         step = block_on(steps.next(loan.tx(), count))?;
@@ -116,7 +111,7 @@ where
 
 /// Like [`insert_once`], on an async connection.
 #[cfg(feature = "__async")]
-pub async fn insert_once_async<C, T, K, V, Row>(
+pub async fn insert_once_async<'q, C, T, K, V, Row>(
     conn: &mut C,
     table: T,
     key: K,
@@ -124,27 +119,25 @@ pub async fn insert_once_async<C, T, K, V, Row>(
     is_same: impl FnOnce(&Row) -> bool,
 ) -> Result<Insertion<Row>, Error>
 where
-    C: AsyncIdemConnection
-        + diesel_async::AsyncConnectionCore<Backend: QueryMetadata<Columns<T, K>> + 'static>,
+    C: AsyncIdemConnection + diesel_async::AsyncConnectionCore,
     T: Table + Copy,
-    K: UniqueKey<T, Query: Query + QueryFragment<C::Backend> + Sync> + Clone,
+    K: UniqueKey<T> + Clone,
     (K, V): Insertable<T>,
     Insert<T, K, V>: QueryFragment<C::Backend> + Sync,
-    Columns<T, K>: CompatibleType<Row, C::Backend, SqlType = Columns<T, K>> + 'static,
-    Row: FromSqlRow<Columns<T, K>, C::Backend> + Send + 'static,
+    Suffixed<K::Query>: diesel_async::methods::LoadQuery<'q, C, Row> + 'q,
+    Row: Send,
 {
     use diesel_async::RunQueryDsl as Run;
     use futures_util::FutureExt;
 
-    let select = key.clone().filter(table);
-    let insert = diesel::insert_into(table).values((key, values));
+    let insert = diesel::insert_into(table).values((key.clone(), values));
     let (mut loan, mut steps, mut rows) = (Loan::new(conn, connection::async_wire), Steps::new(), Vec::new());
     let mut step = steps.start(loan.tx()).await?;
     loop {
         // Boxing hides Diesel's types, whose lifetimes would keep the compiler from seeing that this is `Send`.
         let count = match step {
             Step::Insert(suffix) => Run::execute(Suffixed(&insert, suffix), loan.conn).boxed().await,
-            Step::Select(suffix) => Run::load(Suffixed(&select, suffix), loan.conn)
+            Step::Select(suffix) => Run::load(Suffixed(key.clone().filter(table), suffix), loan.conn)
                 .boxed()
                 .await
                 .map(|loaded| keep(&mut rows, loaded)),

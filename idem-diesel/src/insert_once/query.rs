@@ -7,7 +7,7 @@ use diesel::query_dsl::methods::FilterDsl;
 
 /// A tuple of up to eight `column.eq(value)`, over the table `T`. One column is written `(column.eq(value),)`.
 #[diagnostic::on_unimplemented(
-    message = "this is no key of the table `{T}`",
+    message = "this is not a key of the table `{T}`",
     note = "write a tuple of `column.eq(value)`, and for one column `(column.eq(value),)`"
 )]
 pub trait UniqueKey<T>: sealed::Sealed {
@@ -57,9 +57,10 @@ macro_rules! tuples {
 tuples!(A B C D E F G H);
 
 /// A statement, and a clause of the dialect's after it.
-pub(super) struct Suffixed<'a, Q>(pub(super) &'a Q, pub(super) &'static str);
+#[derive(Debug)]
+pub struct Suffixed<Q>(pub(super) Q, pub(super) &'static str);
 
-impl<Q: QueryFragment<DB>, DB: Backend> QueryFragment<DB> for Suffixed<'_, Q> {
+impl<Q: QueryFragment<DB>, DB: Backend> QueryFragment<DB> for Suffixed<Q> {
     fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, DB>) -> QueryResult<()> {
         self.0.walk_ast(out.reborrow())?;
         out.push_sql(self.1);
@@ -67,13 +68,13 @@ impl<Q: QueryFragment<DB>, DB: Backend> QueryFragment<DB> for Suffixed<'_, Q> {
     }
 }
 
-impl<Q> QueryId for Suffixed<'_, Q> {
+impl<Q> QueryId for Suffixed<Q> {
     type QueryId = ();
     const HAS_STATIC_QUERY_ID: bool = false;
 }
 
-impl<Q: Query> Query for Suffixed<'_, Q> {
+impl<Q: Query> Query for Suffixed<Q> {
     type SqlType = Q::SqlType;
 }
 
-impl<Q> diesel::query_dsl::RunQueryDslSupport for Suffixed<'_, Q> {}
+impl<Q> diesel::query_dsl::RunQueryDslSupport for Suffixed<Q> {}

@@ -32,4 +32,7 @@ impl Shop {
 #[idem_diesel::axum::idempotent(key = id, pool = pool)]
 fn handler(pool: (), id: u8, conn: &mut SqliteConnection) {}
 
+#[idem_diesel::axum::idempotent(key = id, scope = ())]
+fn handler_without_pool(id: u8, conn: &mut SqliteConnection) {}
+
 fn main() {}

@@ -5,9 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use diesel_async::AsyncConnection;
+use diesel::ExpressionMethods;
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
-use idem_diesel::{AsyncIdemConnection, AsyncPool, Call, Error, PoolError, idempotent};
+use diesel_async::{AsyncConnection, SimpleAsyncConnection};
+use idem_diesel::{
+    AsyncIdemConnection, AsyncPool, Call, Error, Identity, Insertion, Operation, PoolError, idempotent,
+    insert_once_async,
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 type Conn = SyncConnectionWrapper<diesel::SqliteConnection>;
@@ -92,6 +96,23 @@ async fn all(database: Database) -> Result<[u32; 5], Error> {
     ])
 }
 
+diesel::table!(tags (name) { name -> Text, uses -> Integer });
+
+/// The closure API is `Send` too, also where it borrows.
+async fn without_macro(database: Database, name: String) -> anyhow::Result<()> {
+    let conn = &mut *database.0.lock().await;
+    conn.batch_execute("CREATE TABLE tags (name PRIMARY KEY, uses)").await?;
+    let tag = async |conn: &mut Conn, name: &&str, _: &Call| {
+        let is_same = |row: &(String, i32)| row.1 == 1;
+        insert_once_async(conn, tags::table, (tags::name.eq(*name),), tags::uses.eq(1), is_same)
+            .await
+            .map(Insertion::into_row)
+    };
+    let tagged = Operation::new("tag").run_batch_async(conn, &[&*name], Identity::new, tag).await;
+    assert_eq!(tagged.into_iter().collect::<Result<Vec<_>, _>>()?, [(name, 1)]);
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let mut conn = Conn::establish(":memory:").await?;
@@ -102,5 +123,5 @@ async fn main() -> anyhow::Result<()> {
     for _ in 0..2 {
         assert_eq!(tokio::spawn(all(database.clone())).await??, [1, 2, 3, 4, 5]);
     }
-    Ok(())
+    tokio::spawn(without_macro(database, "sale".into())).await?
 }
