@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use axum::serve::ListenerExt;
@@ -106,6 +106,12 @@ async fn log_in(session: Session<MokaStore>) -> Answer<()> {
     session.set("user", &1, Ttl::new(DAY).map_err(failed)?, None).await.map(drop).map(Json).map_err(failed)
 }
 
+/// The layer replays without reading the request, and the server would then close the connection.
+async fn read_body(request: Request) -> Result<Request, (StatusCode, String)> {
+    let (parts, body) = request.into_parts();
+    Ok(Request::from_parts(parts, axum::body::to_bytes(body, 1 << 20).await.map_err(failed)?.into()))
+}
+
 /// Starts a server, which lasts as long as its clients. They share one session.
 pub fn clients(address: &Address, count: usize) -> Result<Vec<Box<dyn Client>>> {
     let routes = match address.setup.database {
@@ -117,6 +123,7 @@ pub fn clients(address: &Address, count: usize) -> Result<Vec<Box<dyn Client>>> 
     let sessions = SessionLayer::new(Arc::new(MokaStore::builder().build()))
         .with_cookie_options(CookieOptions::build().name("session"));
     let app = routes?.route("/session", post(log_in)).layer(sessions).layer(CookieManagerLayer::new());
+    let app = app.layer(axum::middleware::map_request(read_body));
 
     let server = Arc::new(Runtime::new()?);
     let listener = server.block_on(tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
