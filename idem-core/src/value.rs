@@ -10,19 +10,25 @@ use crate::settings;
 
 pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Fault> {
     let mut buffer = Bounded::new();
-    match serde_json::to_writer(&mut buffer, value) {
+    let written = serde_json::to_writer(&mut buffer, value);
+    finish(buffer, written)
+}
+
+/// Apart from `encode`, so that it is compiled once.
+fn finish(buffer: Bounded, written: serde_json::Result<()>) -> Result<Vec<u8>, Fault> {
+    match written {
         Ok(()) => Ok(buffer.bytes),
         Err(error) if error.is_io() => Err(buffer.too_large()),
         Err(_) => Err(Fault::new(ErrorKind::ResponseUnreadable, "it cannot be written as JSON")),
     }
 }
 
-pub(crate) fn read_back<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
-    serde_json::from_slice(json).map_err(|error| locate(ErrorKind::ResponseUnreadable, &error))
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
-    serde_json::from_slice(json).map_err(|error| locate(ErrorKind::RecordUndecodable, &error))
+/// Fails with the `kind` that is given.
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8], kind: ErrorKind) -> Result<T, Fault> {
+    match serde_json::from_slice(json) {
+        Ok(value) => Ok(value),
+        Err(error) => Err(locate(kind, &error)),
+    }
 }
 
 /// serde's message quotes the payload, so only the position is kept.

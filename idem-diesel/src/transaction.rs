@@ -1,5 +1,6 @@
 //! idem's transaction on a borrowed connection: how it begins, how it ends, and that it always does.
 
+use std::ops::DerefMut;
 use std::time::Duration;
 
 use diesel::QueryResult;
@@ -13,23 +14,23 @@ use crate::dialect::postgres::MARK_BEGUN;
 use crate::wire::{Nesting, Row, Statement, Wire, block_on};
 
 /// A connection on loan. Dropping it, in a panic or with a future, rolls back whatever is open.
-pub(crate) struct Loan<'c, C> {
-    pub(crate) conn: &'c mut C,
+pub(crate) struct Loan<L: DerefMut<Target = C>, C> {
+    pub(crate) conn: L,
     wire: fn(&mut C) -> &mut dyn Wire,
     state: State,
 }
 
-impl<'c, C> Loan<'c, C> {
-    pub(crate) fn new(conn: &'c mut C, wire: fn(&mut C) -> &mut dyn Wire) -> Self {
+impl<L: DerefMut<Target = C>, C> Loan<L, C> {
+    pub(crate) fn new(conn: L, wire: fn(&mut C) -> &mut dyn Wire) -> Self {
         Self { conn, wire, state: State::default() }
     }
 
     pub(crate) fn tx(&mut self) -> Transaction<'_> {
-        Transaction { wire: (self.wire)(self.conn), state: &mut self.state }
+        Transaction { wire: (self.wire)(&mut self.conn), state: &mut self.state }
     }
 }
 
-impl<C> Drop for Loan<'_, C> {
+impl<L: DerefMut<Target = C>, C> Drop for Loan<L, C> {
     fn drop(&mut self) {
         self.tx().abandon();
     }

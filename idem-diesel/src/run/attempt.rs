@@ -5,10 +5,10 @@ use std::time::Duration;
 use idem_core::claim::{Next, Obstacle};
 use idem_core::identity::Identity;
 use idem_core::options::Options;
-use idem_core::record::Stored;
 
 use super::codec::Ending;
-use super::ticket::{self, Ticket};
+use super::fate::Fate;
+use super::ticket::{self, Hooks, Ticket};
 use crate::dialect::Claim;
 use crate::transaction::Transaction;
 use crate::wire::Pending;
@@ -24,9 +24,20 @@ pub(super) struct Attempt<'a> {
 pub(super) enum Entry {
     /// The transaction is open, and the key is ours.
     Run,
-    Replay(Stored),
     /// Nothing is open. Enter again after this long.
     Pause(Duration),
+}
+
+/// How a call has ended. Nothing is open.
+pub(super) struct Verdict {
+    pub(super) fate: Fate,
+    pub(super) hooks: Hooks,
+}
+
+impl From<Error> for Verdict {
+    fn from(error: Error) -> Self {
+        Self { fate: Fate::Refused(error), hooks: Hooks::default() }
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -39,17 +50,19 @@ impl<'a> Attempt<'a> {
         Ok(Self { ticket: Ticket::new(name, options, identity).map_err(Error::of)?, options, stores_errors })
     }
 
-    pub(super) fn enter<'t>(&'t mut self, mut tx: Transaction<'t>) -> Pending<'t, Result<Entry, Error>> {
+    pub(super) fn enter<'t>(&'t mut self, mut tx: Transaction<'t>) -> Pending<'t, Result<Entry, Verdict>> {
         Box::pin(async move {
             ticket::survey(&mut tx, self.options)?;
             loop {
                 let obstacle = match self.claim(&mut tx).await {
                     Ok(None) => return Ok(Entry::Run),
                     Ok(Some(obstacle)) => obstacle,
-                    Err(error) => return Err(tx.fail(error).await),
+                    Err(error) => return Err(tx.fail(error).await.into()),
                 };
                 match self.ticket.decide(obstacle, tx.is_nested())? {
-                    Next::Replay(stored) => return Ok(Entry::Replay(stored)),
+                    Next::Replay(stored) => {
+                        return Err(Verdict { fate: Fate::Replayed(stored), hooks: Hooks::default() });
+                    }
                     Next::Retry(Duration::ZERO) => {}
                     Next::Retry(pause) => return Ok(Entry::Pause(pause)),
                 }
@@ -94,16 +107,14 @@ impl<'a> Attempt<'a> {
         tx.dialect().claim(tx, bid).await
     }
 
-    /// Ends the transaction. After `Ok`, the ending has happened just as it says.
-    pub(super) fn leave<'t>(
-        &'t self,
-        mut tx: Transaction<'t>,
-        ending: &'t Ending,
-    ) -> Pending<'t, Result<(), Error>> {
+    /// Ends the transaction. Unless the call is refused, the ending has happened just as it says.
+    pub(super) fn leave<'t>(&'t self, mut tx: Transaction<'t>, ending: &'t Ending) -> Pending<'t, Verdict> {
         Box::pin(async move {
             match self.finish(&mut tx, ending).await {
-                Ok(()) => Ok(()),
-                Err(error) => Err(tx.fail(error).await),
+                Ok(()) => {
+                    Verdict { fate: Fate::Ran { failed: ending.failed }, hooks: self.ticket.take_hooks() }
+                }
+                Err(error) => tx.fail(error).await.into(),
             }
         })
     }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use idem_core::claim::{Claimant, Next};
 use idem_core::fault::ErrorKind;
 use idem_core::options::Options;
-use idem_core::record::Stored;
 
 use super::codec::Ending;
+use super::fate::Fate;
 use super::ticket::{self, Ticket};
 use crate::dialect::{Claim, FORGET, addressing};
 use crate::transaction::Transaction;
@@ -21,13 +21,6 @@ use crate::{Call, Error, Identity, Name};
 const MAX_ROUND_EVENTS: usize = 256;
 /// Bounds the stored requests that one statement carries.
 const MAX_ROUND_BYTES: usize = 16 << 20;
-
-/// What became of an event.
-pub(super) enum Fate {
-    Ran { failed: bool },
-    Replayed(Stored),
-    Refused(Error),
-}
 
 struct Member {
     /// The event's position in the batch.
@@ -242,7 +235,7 @@ impl<'a> Batch<'a> {
             return drop(tx.rollback().await);
         }
         let Err(error) = store_and_commit(tx, &kept, &released).await else {
-            return kept.iter().for_each(|(member, _)| member.ticket.run_hooks());
+            return kept.iter().for_each(|(member, _)| member.ticket.take_hooks().run());
         };
         let error = tx.fail(error).await;
         self.lose(kept.into_iter().map(|(member, _)| member).collect(), &error);

@@ -48,38 +48,45 @@ impl Ending {
 }
 
 impl<R> Codec<'_, R> {
-    /// A result that cannot be stored is released, and its caller hears why.
-    pub(crate) fn seal(&self, result: R) -> (Result<R, Error>, Ending) {
+    /// Puts what the caller is to get in `sealed`. A result that cannot be stored is released, and that says why.
+    pub(crate) fn seal(&self, result: R, sealed: &mut Option<Result<R, Error>>) -> Ending {
         let failed = (self.is_failure)(&result);
-        let (format, keeps_writes) = match self.errors.as_ref().filter(|_| failed) {
-            None if failed => return (Ok(result), Ending::RELEASE),
-            None => (&self.values, true),
-            Some((format, choose)) => match choose(&result) {
-                OnError::Commit => (format, true),
-                OnError::Store => (format, false),
-                _ => return (Ok(result), Ending::RELEASE),
-            },
+        let Some((format, keeps_writes)) = self.choose(&result, failed) else {
+            *sealed = Some(Ok(result));
+            return Ending::RELEASE;
         };
         match (format.store)(result) {
-            Ok((result, response)) => (
-                Ok(result),
-                Ending { failed, keeps_writes, stored: Some(Stored { kind: format.kind, response }) },
-            ),
-            Err(fault) => (Err(Error::of(fault)), Ending::RELEASE),
+            Ok((result, response)) => {
+                *sealed = Some(Ok(result));
+                Ending { failed, keeps_writes, stored: Some(Stored { kind: format.kind, response }) }
+            }
+            Err(fault) => {
+                *sealed = Some(Err(Error::of(fault)));
+                Ending::RELEASE
+            }
+        }
+    }
+
+    /// How the result is stored, if it is, and whether its writes stay.
+    fn choose(&self, result: &R, failed: bool) -> Option<(&Format<R>, bool)> {
+        match &self.errors {
+            _ if !failed => Some((&self.values, true)),
+            None => None,
+            Some((format, choose)) => match choose(result) {
+                OnError::Commit => Some((format, true)),
+                OnError::Store => Some((format, false)),
+                _ => None,
+            },
         }
     }
 
     pub(crate) fn open(&self, stored: &Stored) -> Result<R, Error> {
-        let errors = self.errors.as_ref().map(|(format, _)| format);
-        let replayed = match [Some(&self.values), errors]
-            .into_iter()
-            .flatten()
-            .find(|format| format.kind == stored.kind)
-        {
-            Some(format) => (format.replay)(&stored.response),
-            None => Err(unreplayable(stored.kind, self.values.kind)),
+        let format = match &self.errors {
+            _ if self.values.kind == stored.kind => &self.values,
+            Some((format, _)) if format.kind == stored.kind => format,
+            _ => return Err(Error::of(unreplayable(stored.kind, self.values.kind))),
         };
-        replayed.map_err(Error::of)
+        (format.replay)(&stored.response).map_err(Error::of)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use idem_core::fault::ErrorKind;
 
-use super::batch::{Batch, Fate};
+use super::batch::Batch;
 use super::codec::Ending;
+use super::fate::Fate;
 use super::observe::Observer;
 #[cfg(feature = "__async")]
 use crate::AsyncIdemConnection;
@@ -183,9 +184,7 @@ impl<'a, R, T> Run<'a, R, T> {
 
     fn seal(&mut self, results: Vec<R>) -> Vec<Ending> {
         let seal = |((index, _), result): ((usize, _), R)| {
-            let (result, ending) = self.operation.codec.seal(result);
-            self.slots[index].result = Some(result);
-            ending
+            self.operation.codec.seal(result, &mut self.slots[index].result)
         };
         self.batch.group().zip(results).map(seal).collect()
     }
@@ -210,17 +209,9 @@ impl<'a, R, T> Run<'a, R, T> {
 
     fn finish(self) -> Vec<R> {
         let Self { operation, batch, slots, .. } = self;
-        let finish = |(fate, Slot { mut observer, result }): (Option<Fate>, Slot<R>)| {
-            let result = match (fate, result) {
-                (Some(Fate::Ran { failed }), Some(result)) => {
-                    observer.ran(failed);
-                    result
-                }
-                (Some(Fate::Replayed(stored)), _) => operation.replay(&stored, &mut observer),
-                (Some(Fate::Refused(error)), _) => Err(error),
-                _ => Err(Error::of(ErrorKind::TransactionLost)),
-            };
-            result.unwrap_or_else(|error| (operation.codec.fail)(observer.refused(error)))
+        let finish = |(fate, slot): (Option<Fate>, Slot<R>)| {
+            let fate = fate.unwrap_or_else(|| Fate::Refused(Error::of(ErrorKind::TransactionLost)));
+            operation.answer(slot.observer, fate, slot.result)
         };
         batch.fates.into_iter().zip(slots).map(finish).collect()
     }

@@ -1,20 +1,12 @@
 //! Running one call: on a connection or a pool, sync or async.
 
-use std::ops::ControlFlow::{self, Break, Continue};
-use std::time::Duration;
-
-use idem_core::record::Stored;
-
-use super::attempt::{Attempt, Entry};
+use super::attempt::{Attempt, Verdict};
+use super::codec::Ending;
 use super::observe::Observer;
-use crate::transaction::Loan;
-use crate::wire::block_on;
+use super::turns::{self, Lend};
 #[cfg(feature = "__async")]
 use crate::{AsyncIdemConnection, AsyncPool};
-use crate::{Call, Error, IdemConnection, Identity, Operation, Pool, connection};
-
-/// The call's result, or the body back with a pause before the next turn.
-type Turn<R, F> = Result<ControlFlow<R, (F, Duration)>, Error>;
+use crate::{Call, Error, IdemConnection, Identity, Operation, Pool};
 
 impl<R> Operation<'_, R> {
     /// Runs `body` in a transaction with the key's record, or answers from the record that is there.
@@ -24,7 +16,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
-        self.repeat(identity, body, |attempt, observer, body| self.turn(attempt, observer, conn, body))
+        self.run_lent(&mut |turn| Ok(turn(conn)), identity, body)
     }
 
     /// Like [`run`](Self::run), on a connection from `pool`. A duplicate holds none while it waits.
@@ -34,67 +26,32 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut P::Connection, &Call) -> R,
     ) -> R {
-        self.repeat(identity, body, |attempt, observer, body| {
-            pool.lend(|conn| self.turn(attempt, observer, conn, body)).map_err(Error::pool)?
-        })
+        self.run_lent(&mut |turn| pool.lend(turn), identity, body)
     }
 
-    fn repeat<F>(
+    fn run_lent<C: IdemConnection>(
         &self,
+        lend: Lend<C>,
         identity: Identity,
-        mut body: F,
-        mut turn: impl FnMut(&mut Attempt, &mut Observer, F) -> Turn<R, F>,
+        body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let mut observer = Observer::start(&self.name);
-        let result = self.attempt(identity).and_then(|mut attempt| {
-            loop {
-                let pause;
-                (body, pause) = match turn(&mut attempt, &mut observer, body)? {
-                    Break(result) => return Ok((result, attempt)),
-                    Continue(again) => again,
-                };
-                std::thread::sleep(pause);
-            }
+        let (observer, mut body, mut sealed) = (Observer::start(&self.name), Some(body), None);
+        let verdict = turns::run(self.attempt(identity), lend, &mut |conn, call| match body.take() {
+            Some(body) => self.codec.seal(body(conn, call), &mut sealed),
+            None => Ending::RELEASE,
         });
-        self.conclude(observer, result)
-    }
-
-    fn turn<C, F>(&self, attempt: &mut Attempt, observer: &mut Observer, conn: &mut C, body: F) -> Turn<R, F>
-    where
-        C: IdemConnection,
-        F: FnOnce(&mut C, &Call) -> R,
-    {
-        let mut loan = Loan::new(conn, connection::wire);
-        match block_on(attempt.enter(loan.tx()))? {
-            Entry::Run => {}
-            Entry::Replay(stored) => return self.replay(&stored, observer).map(Break),
-            Entry::Pause(pause) => return Ok(Continue((body, pause))),
-        }
-        let (result, ending) = self.codec.seal(body(loan.conn, &attempt.ticket.call));
-        block_on(attempt.leave(loan.tx(), &ending))?;
-        observer.ran(ending.failed);
-        result.map(Break)
+        self.conclude(observer, verdict, sealed)
     }
 
     fn attempt(&self, identity: Identity) -> Result<Attempt<'_>, Error> {
         Attempt::new(&self.name, &self.options, self.codec.errors.is_some(), identity)
     }
 
-    pub(super) fn replay(&self, stored: &Stored, observer: &mut Observer) -> Result<R, Error> {
-        observer.replayed();
-        self.codec.open(stored)
-    }
-
     /// By now a pool has its connection back, so a hook may use the pool.
-    fn conclude(&self, mut observer: Observer, result: Result<(R, Attempt), Error>) -> R {
-        match result {
-            Ok((result, attempt)) => {
-                drop(observer);
-                attempt.ticket.run_hooks();
-                result
-            }
-            Err(error) => (self.codec.fail)(observer.refused(error)),
-        }
+    fn conclude(&self, observer: Observer, verdict: Verdict, sealed: Option<Result<R, Error>>) -> R {
+        let answer = self.answer(observer, verdict.fate, sealed);
+        verdict.hooks.run();
+        answer
     }
 }
 
@@ -110,20 +67,16 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl AsyncFnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let mut observer = Observer::start(&self.name);
-        let result = async {
-            let (mut attempt, mut body) = (self.attempt(identity)?, body);
-            loop {
-                let pause;
-                (body, pause) = match self.turn_async(&mut attempt, &mut observer, conn, body).await? {
-                    Break(result) => return Ok((result, attempt)),
-                    Continue(again) => again,
-                };
-                tokio::time::sleep(pause).await;
+        let (observer, mut sealed) = (Observer::start(&self.name), None);
+        let verdict = match turns::enter(self.attempt(identity), conn).await {
+            Ok(mut claimed) => {
+                let (conn, call) = claimed.parts();
+                let ending = self.codec.seal(body(conn, call).await, &mut sealed);
+                claimed.leave(ending).await
             }
+            Err(verdict) => verdict,
         };
-        let result = result.await;
-        self.conclude(observer, result)
+        self.conclude(observer, verdict, sealed)
     }
 
     /// Like [`run_async`](Self::run_async), on a connection from `pool`. A duplicate holds none while it waits.
@@ -133,44 +86,15 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl AsyncFnOnce(&mut P::Connection, &Call) -> R,
     ) -> R {
-        let mut observer = Observer::start(&self.name);
-        let result = async {
-            let (mut attempt, mut body) = (self.attempt(identity)?, body);
-            loop {
-                let mut conn = pool.checkout().await.map_err(Error::pool)?;
-                let pause;
-                (body, pause) = match self.turn_async(&mut attempt, &mut observer, &mut *conn, body).await? {
-                    Break(result) => return Ok((result, attempt)),
-                    Continue(again) => again,
-                };
-                drop(conn);
-                tokio::time::sleep(pause).await;
+        let (observer, mut sealed) = (Observer::start(&self.name), None);
+        let verdict = match turns::enter_pooled(self.attempt(identity), pool).await {
+            Ok(mut claimed) => {
+                let (conn, call) = claimed.parts();
+                let ending = self.codec.seal(body(conn, call).await, &mut sealed);
+                claimed.leave(ending).await
             }
+            Err(verdict) => verdict,
         };
-        let result = result.await;
-        self.conclude(observer, result)
-    }
-
-    async fn turn_async<C, F>(
-        &self,
-        attempt: &mut Attempt<'_>,
-        observer: &mut Observer<'_>,
-        conn: &mut C,
-        body: F,
-    ) -> Turn<R, F>
-    where
-        C: AsyncIdemConnection,
-        F: AsyncFnOnce(&mut C, &Call) -> R,
-    {
-        let mut loan = Loan::new(conn, connection::async_wire);
-        match attempt.enter(loan.tx()).await? {
-            Entry::Run => {}
-            Entry::Replay(stored) => return self.replay(&stored, observer).map(Break),
-            Entry::Pause(pause) => return Ok(Continue((body, pause))),
-        }
-        let (result, ending) = self.codec.seal(body(loan.conn, &attempt.ticket.call).await);
-        attempt.leave(loan.tx(), &ending).await?;
-        observer.ran(ending.failed);
-        result.map(Break)
+        self.conclude(observer, verdict, sealed)
     }
 }

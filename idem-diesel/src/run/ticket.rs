@@ -71,8 +71,18 @@ impl Ticket {
         call::take_hooks(&self.call);
     }
 
-    pub(super) fn run_hooks(&self) {
-        for hook in call::take_hooks(&self.call) {
+    pub(super) fn take_hooks(&self) -> Hooks {
+        Hooks(call::take_hooks(&self.call))
+    }
+}
+
+/// What the body left to be done after its commit.
+#[derive(Default)]
+pub(super) struct Hooks(Vec<call::Hook>);
+
+impl Hooks {
+    pub(super) fn run(self) {
+        for hook in self.0 {
             hook();
         }
     }

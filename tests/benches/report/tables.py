@@ -50,7 +50,11 @@ def pairs(
 
 
 def ping(results: Results) -> str:
-    return pairs(results, "calls", "ping", ["Round trip, µs"], lambda lanes: [typical(lanes, "proxy")])
+    """PostgreSQL's, as one statement of MariaDB's sync client is several exchanges."""
+    rows = results.section("calls").items()
+    pings = [works["ping"]["proxy"] for name, works in rows if "ping" in works and "PostgreSQL" in name]
+    samples = [sample for series in pings for sample in series]
+    return f"A round trip through it took {median(samples):,.0f} µs." if samples else ""
 
 
 def wal(results: Results) -> str:
@@ -78,12 +82,11 @@ def clients(results: Results) -> str:
 
 def build(results: Results) -> str:
     def cells(lanes: Lanes) -> list[str]:
-        added = (median(lanes["idem"]) - median(lanes["plain"])) / 1000
-        return [f"{added:.0f}", ratio(lanes, "idem", "plain")]
+        added = [(median(lanes["idem"]) - median(lanes[base])) / 1000 for base in ["plain", "json"]]
+        return [*(f"{millis:.0f}" for millis in added), ratio(lanes, "idem", "plain")]
 
-    return pairs(
-        results, "build", "function", ["ms more for each function", "÷ the build without idem"], cells
-    )
+    head = ["ms more for each function", "Beyond the response's JSON code", "÷ the build without idem"]
+    return pairs(results, "build", "function", head, cells)
 
 
 def payloads(results: Results) -> str:

@@ -14,8 +14,13 @@ use crate::plan::Plan;
 use crate::timing::{interleave, timed};
 
 const FUNCTIONS: u32 = 40;
-const LANES: [(&str, &str); 2] =
-    [("plain", ""), ("idem", "#[idem_diesel::idempotent(key = (user, project))]")];
+
+/// Each lane's attribute, and what its functions return. `json` compiles the serde code that any stored response needs.
+const LANES: [(&str, &str, &str); 3] = [
+    ("plain", "", "pledge"),
+    ("json", "", "serde_json::from_slice(&serde_json::to_vec(&pledge).unwrap()).unwrap()"),
+    ("idem", "#[idem_diesel::idempotent(key = (user, project))]", "pledge"),
+];
 
 pub fn measure(_: &Plan, row: &Row) -> Result<()> {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("no repository")?;
@@ -28,7 +33,8 @@ pub fn measure(_: &Plan, row: &Row) -> Result<()> {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("user");
     let incremental = target.join("debug/incremental");
     let series = interleave(LANES.len(), 3, Duration::ZERO, |lane| {
-        fs::write(folder.join("src/main.rs"), program(row.setup.driver, LANES[lane].1)?)?;
+        let (_, attribute, returned) = LANES[lane];
+        fs::write(folder.join("src/main.rs"), program(row.setup.driver, attribute, returned)?)?;
         if incremental.exists() {
             fs::remove_dir_all(&incremental)?;
         }
@@ -38,7 +44,7 @@ pub fn measure(_: &Plan, row: &Row) -> Result<()> {
         ensure!(status.success(), "the generated program does not build");
         Ok(time / FUNCTIONS)
     })?;
-    row.record_all("function", &LANES.map(|(lane, _)| lane), &series);
+    row.record_all("function", &LANES.map(|(lane, ..)| lane), &series);
     Ok(())
 }
 
@@ -54,12 +60,13 @@ fn manifest(repository: &Path) -> Result<String> {
         idem-diesel = {{ path = {idem}, features = ["postgres", "async-postgres"] }}
         pollster = "1"
         serde = {{ version = "1", features = ["derive"] }}
+        serde_json = "1"
         "#
     ))
 }
 
 /// Each function has a response type of its own, and is called, so that all its generic code is compiled.
-fn program(driver: Driver, attribute: &str) -> Result<String> {
+fn program(driver: Driver, attribute: &str, returned: &str) -> Result<String> {
     let (imports, asyncness, wait) = if driver == Driver::Sync {
         ("diesel::{Connection, PgConnection as Conn, RunQueryDsl}", "", "")
     } else {
@@ -78,7 +85,8 @@ fn program(driver: Driver, attribute: &str) -> Result<String> {
             {{
                 let row = (pledges::backer.eq(user), pledges::cause.eq(project), pledges::amount.eq(cents));
                 let insert = diesel::insert_into(pledges::table).values(row).returning(pledges::id);
-                Ok(Pledge{n} {{ id: insert.get_result(conn){wait}?, cents, memo }})
+                let pledge = Pledge{n} {{ id: insert.get_result(conn){wait}?, cents, memo }};
+                Ok({returned})
             }}"
         )?;
         writeln!(calls, "pledge{n}(conn, 7, 42, 500, String::new()){wait}?;")?;
