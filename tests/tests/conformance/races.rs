@@ -14,7 +14,7 @@ use crate::harness::{Conn, Db, PATIENCE, Reply, kind, pay, race, spawn};
 cases! {
     a_duplicate_of_a_running_call_hears_in_flight: ManyWriters,
     sixteen_identical_calls_run_one_body_at_each_level,
-    sixteen_connections_run_a_thousand_keys_once_each_at_each_level,
+    sixteen_connections_run_each_key_once_at_each_level,
     no_decision_reads_the_servers_words: Sessions,
     one_key_runs_in_two_schemas_at_once,
     unrelated_serializable_calls_do_not_conflict: ManyWriters,
@@ -59,14 +59,16 @@ fn sixteen_identical_calls_run_one_body_at_each_level(db: &Db) {
     }
 }
 
-fn sixteen_connections_run_a_thousand_keys_once_each_at_each_level(db: &Db) {
-    for (level, total) in LEVELS.into_iter().zip([1000, 2000, 3000]) {
+fn sixteen_connections_run_each_key_once_at_each_level(db: &Db) {
+    // Each server gets the thousand from its own sync driver. For the others a tenth keeps the suite short.
+    let keys = if matches!(db.driver(), "sqlite" | "postgres" | "mariadb" | "mysql") { 1000 } else { 100 };
+    for (level, total) in LEVELS.into_iter().zip([keys, 2 * keys, 3 * keys]) {
         let operation = pay().isolation(level);
         let histories = race(db, 16, |conn, _| {
             let call = |key| unless_in_flight(db.call(conn, &operation, Identity::new(&(total, key))));
-            (0..1000).map(call).collect::<Vec<_>>()
+            (0..keys).map(call).collect::<Vec<_>>()
         });
-        for key in 0..1000 {
+        for key in 0..histories[0].len() {
             let values: HashSet<_> = histories.iter().filter_map(|history| history[key]).collect();
             assert_eq!(values.len(), 1);
         }
