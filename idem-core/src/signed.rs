@@ -199,6 +199,19 @@ mod tests {
     }
 
     #[test]
+    fn a_key_starts_work_for_nine_tenths_of_a_short_ttl() {
+        use crate::{identity::Identity, intent::Intent, options::Options};
+
+        let options = Options { ttl: Some(HOUR), ..Options::default() };
+        let may_run = |minutes: u32| {
+            let token = issuer(1).sign("7", NONCE, SystemTime::now() - HOUR / 60 * minutes);
+            let identity = Identity::new(&token).scope(&7).signed_by(&issuer(1));
+            Intent::new("pay", &options, identity).unwrap().unwrap().may_run().map_err(|fault| fault.kind)
+        };
+        assert_eq!([may_run(50), may_run(55)], [Ok(()), Err(ErrorKind::StaleKey)]);
+    }
+
+    #[test]
     fn the_longest_window_does_not_overflow() {
         let issuer = KeyIssuer::new(&[1; 32], Duration::MAX).unwrap();
         assert!(issuer.verify(&at("7", &issuer.issue(&7).unwrap()), None).unwrap() > SystemTime::now());
