@@ -50,9 +50,7 @@ def pairs(
 
 
 def ping(results: Results) -> str:
-    """PostgreSQL's, as one statement of MariaDB's sync client is several exchanges."""
-    rows = results.section("calls").items()
-    pings = [works["ping"]["proxy"] for name, works in rows if "ping" in works and "PostgreSQL" in name]
+    pings = [works["ping"]["proxy"] for works in results.section("calls").values() if "ping" in works]
     samples = [sample for series in pings for sample in series]
     return f"A round trip through it took {median(samples):,.0f} µs." if samples else ""
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::Row;
-use crate::arena::{Arena, Referee};
+use crate::arena::{Arena, Database, Referee};
 use crate::contenders::Contender;
 use crate::order::Order;
 use crate::plan::Plan;
@@ -38,10 +38,11 @@ pub fn measure(plan: &Plan, row: &Row) -> Result<()> {
     ensure!(usize::try_from(arena.referee.payments()?)? == paid.len(), "not one payment for each order");
     row.record_all("replay", &lanes, &replays);
 
-    if row.setup.is_distant { ping(row, &mut arena) } else { Ok(()) }
+    let pings = row.setup.is_distant && row.setup.database == Database::Postgres;
+    if pings { ping(row, &mut arena) } else { Ok(()) }
 }
 
-/// What the proxy really adds.
+/// What the proxy really adds. One statement of MariaDB's sync client is several exchanges, so it cannot tell.
 fn ping(row: &Row, arena: &mut Arena) -> Result<()> {
     let referees = [&mut arena.referee, &mut Referee::connect(row.setup.database, &arena.address.url)?];
     let pings = interleave(2, 5, Duration::from_millis(150), |lane| {
