@@ -9,7 +9,7 @@ use idem_diesel::{
     Conflict, ErrorKind, Identity, Isolation, Operation, Outcome::Executed, Outcome::Replayed,
 };
 
-use crate::harness::{Conn, Db, PATIENCE, Reply, kind, pay, race, spawn};
+use crate::harness::{Capability, Conn, Db, PATIENCE, Reply, kind, pay, race, spawn};
 
 cases! {
     a_duplicate_of_a_running_call_hears_in_flight: ManyWriters,
@@ -60,8 +60,7 @@ fn sixteen_identical_calls_run_one_body_at_each_level(db: &Db) {
 }
 
 fn sixteen_connections_run_each_key_once_at_each_level(db: &Db) {
-    // Each server gets the thousand from its own sync driver. For the others a tenth keeps the suite short.
-    let keys = if matches!(db.driver(), "sqlite" | "postgres" | "mariadb" | "mysql") { 1000 } else { 100 };
+    let keys = if db.has(Capability::LongRaces) { 1000 } else { 100 };
     for (level, total) in LEVELS.into_iter().zip([keys, 2 * keys, 3 * keys]) {
         let operation = pay().isolation(level);
         let histories = race(db, 16, |conn, _| {

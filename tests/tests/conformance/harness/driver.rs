@@ -37,6 +37,8 @@ pub enum Capability {
     SurvivesCancellation,
     /// A write-ahead log whose position can be read.
     Wal,
+    /// The first driver of each server races at full length. For the others a tenth keeps the suite short.
+    LongRaces,
 }
 
 pub struct Driver {
@@ -60,6 +62,10 @@ impl Driver {
             }
             Has::FailureAborts | Has::Wal => self.server == Server::Postgres,
             Has::DeadlockEndsAll => matches!(self.server, Server::Mariadb | Server::Mysql),
+            Has::LongRaces => ALL
+                .iter()
+                .find(|first| first.server == self.server)
+                .is_some_and(|first| first.name == self.name),
             Has::NeverBlocks => matches!(self.server, Server::Postgres | Server::Mariadb),
         }
     }
