@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
+use idem_core::Identity;
 use idem_core::http::{decode, encode, into_parts, parse_key};
-use idem_core::identity::Identity;
 use idem_core::intent::Intent;
 use idem_core::options::Options;
 use idem_core::signed::KeyIssuer;

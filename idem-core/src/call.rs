@@ -13,6 +13,20 @@ use crate::intent::Address;
 pub type Hook = Box<dyn FnOnce() + Send>;
 
 /// The running call, for effects outside the database.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// use idem_diesel::Call;
+///
+/// // The attribute supplies this argument under `call = call`.
+/// fn charge(call: &Call) -> String {
+///     call.after_commit(|| println!("charged"));
+///     call.downstream_key("charge")
+/// }
+///
+/// # let call = &idem_core::call::new(None).unwrap();
+/// assert_eq!(charge(call), charge(call));
+/// ```
 pub struct Call {
     /// What sets this call's downstream keys apart from any other's.
     seed: String,
@@ -61,7 +75,7 @@ pub fn take_hooks(call: &Call) -> Vec<Hook> {
 }
 
 /// 128 random bits, in hex.
-pub(crate) fn nonce() -> Result<String, Fault> {
+pub(crate) fn nonce() -> Result<String, ErrorKind> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|_| ErrorKind::NoRandomness)?;
     Ok(hex::encode(bytes))

@@ -59,6 +59,7 @@ kinds! {
     InvalidName: "the operation's name is empty, longer than 255 bytes or holds a control character",
         "choose another `name`";
     NameClash: "two functions have the same default name", "give one of them a `name`";
+    SecretTooShort: "the issuer's secret is shorter than 32 bytes", "use at least that many random bytes";
     InvalidTtl: "the ttl is under a millisecond or over 1,000 years", "choose one in between, or \"forever\"";
     IsolationInTransaction: "`isolation` cannot apply inside the caller's transaction",
         "set the level on that transaction";

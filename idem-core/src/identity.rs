@@ -13,6 +13,14 @@ use crate::signed::KeyIssuer;
 ///
 /// Each part is serialized as it is given, so nothing stays borrowed. A part that cannot be used is reported
 /// by the call, before its body runs.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// use idem_diesel::Identity;
+///
+/// let (shop, order, cents) = ("north", 7, 500);
+/// let identity = Identity::new(&("refund", order)).scope(shop).argument(&cents);
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Identity {

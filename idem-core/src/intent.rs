@@ -69,7 +69,7 @@ impl Intent {
     pub fn new(operation: &str, options: &Options, identity: Identity) -> Result<Option<Self>, Fault> {
         let ttl = options.ttl.map(micros).transpose()?;
         let address = match Address::of(operation, &identity) {
-            Err(ErrorKind::MissingKey) if options.run_without_key => return Ok(None),
+            Err(ErrorKind::MissingKey) if options.allow_missing_key => return Ok(None),
             address => address?,
         };
 

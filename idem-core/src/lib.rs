@@ -1,23 +1,50 @@
 //! Keys, records and decisions behind `idem-diesel`, without any I/O.
 //!
-//! Applications depend on `idem-diesel`, which re-exports what they need from here. The rest of this crate
-//! serves `idem-diesel` alone, which pins its exact version.
+//! Applications depend on `idem-diesel`, which re-exports all that is listed here. The hidden modules serve that
+//! crate alone, which pins this one's exact version.
 
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[doc(hidden)]
 pub mod call;
+#[doc(hidden)]
 pub mod canonical;
+#[doc(hidden)]
 pub mod claim;
+#[doc(hidden)]
 pub mod fault;
 #[cfg(feature = "http")]
+#[doc(hidden)]
 pub mod http;
-pub mod identity;
+#[doc(hidden)]
 pub mod intent;
+#[doc(hidden)]
 pub mod options;
+#[doc(hidden)]
 pub mod outcome;
+#[doc(hidden)]
 pub mod record;
-pub mod settings;
+
+mod identity;
+mod settings;
 #[cfg(feature = "signed-keys")]
-pub mod signed;
-pub mod value;
+mod signed;
+mod value;
+
+#[doc(inline)]
+#[cfg(feature = "http")]
+pub use self::http::{Problem, Reply};
+#[cfg(feature = "signed-keys")]
+pub use self::signed::{IssueError, KeyIssuer};
+#[doc(inline)]
+pub use self::{
+    call::Call,
+    canonical::RawBody,
+    fault::{Conflict, ErrorKind},
+    identity::Identity,
+    options::{Isolation, OnError},
+    outcome::{Outcome, Storable},
+    record::RecordKind,
+    settings::{AlreadyApplied, Settings},
+};

@@ -27,6 +27,25 @@ pub const fn isolation_sql(isolation: Isolation) -> &'static str {
 ///
 /// `Store` and `Commit` are for final refusals, as every retry gets the same error. idem cannot see inside
 /// your error type: answer `Release` for timeouts, deadlocks and whatever else may pass.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// use idem_diesel::OnError;
+///
+/// enum PayError {
+///     Declined,
+///     ProviderAway,
+/// }
+///
+/// // For `on_error = is_final`.
+/// fn is_final(error: &PayError) -> OnError {
+///     match error {
+///         PayError::Declined => OnError::Commit,
+///         PayError::ProviderAway => OnError::Release,
+///     }
+/// }
+/// # assert_eq!(is_final(&PayError::Declined), OnError::Commit);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnError {
@@ -50,5 +69,5 @@ pub struct Options {
     /// Whether the record holds the canonical request.
     pub store_request: bool,
     /// Whether a call without a key runs.
-    pub run_without_key: bool,
+    pub allow_missing_key: bool,
 }

@@ -8,7 +8,17 @@ use crate::value;
 
 /// A value, and whether this call produced it or replayed it.
 ///
-/// Declare `Result<Outcome<T>, E>` and end the body in `Ok(value.into())`. It is stored exactly as `T`.
+/// Declare `Result<Outcome<T>, E>` and end the body in `Ok(value.into())`. It is stored exactly as `T`. There will
+/// be no third case, so a `match` needs no wildcard.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// use idem_diesel::Outcome;
+///
+/// let outcome: Outcome<i64> = 500.into();
+/// assert!(!outcome.is_replay());
+/// assert_eq!(outcome.into_inner(), 500);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Outcome<T> {
     /// The body ran in this call.

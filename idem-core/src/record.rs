@@ -51,11 +51,6 @@ pub struct Stored {
     pub response: Vec<u8>,
 }
 
-impl Stored {
-    /// The work is done, and there is nothing to replay.
-    pub const DONE: Self = Self { kind: RecordKind::Done, response: Vec::new() };
-}
-
 /// The row that stood in a claim's way.
 #[derive(Debug, Clone, Default)]
 pub struct Found {

@@ -12,13 +12,24 @@ static APPLIED: OnceCell<Values> = OnceCell::new();
 static DEFAULTS: Values = Settings::new().0;
 
 /// Limits and formats for the whole process. Apply them once, at start-up.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// use std::time::Duration;
+///
+/// use idem_diesel::Settings;
+///
+/// Settings::new().max_stored_bytes(16 << 20).busy_timeout(Duration::from_secs(30)).apply()?;
+/// assert!(Settings::new().apply().is_err());
+/// # Ok::<(), idem_diesel::AlreadyApplied>(())
+/// ```
 #[derive(Debug, Clone)]
 #[must_use = "settings take effect with `apply`"]
 pub struct Settings(Values);
 
 /// The settings' values.
 #[derive(Debug, Clone)]
-pub struct Values {
+pub(crate) struct Values {
     pub(crate) max_stored_bytes: usize,
     pub(crate) busy_timeout: Duration,
     #[cfg(feature = "http")]

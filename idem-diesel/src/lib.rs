@@ -78,18 +78,15 @@ mod wire;
 #[path = "private.rs"]
 pub mod __private;
 
-pub use idem_core::call::Call;
-pub use idem_core::canonical::RawBody;
-pub use idem_core::fault::{Conflict, ErrorKind};
+pub use idem_core::{
+    AlreadyApplied, Call, Conflict, ErrorKind, Identity, Isolation, OnError, Outcome, RawBody, Settings,
+    Storable,
+};
+#[cfg(feature = "signed-keys")]
+pub use idem_core::{IssueError, KeyIssuer};
 #[cfg(feature = "__web")]
 #[cfg_attr(docsrs, doc(cfg(any(feature = "axum", feature = "actix"))))]
-pub use idem_core::http::{Problem, Reply};
-pub use idem_core::identity::Identity;
-pub use idem_core::options::{Isolation, OnError};
-pub use idem_core::outcome::{Outcome, Storable};
-pub use idem_core::settings::{AlreadyApplied, Settings};
-#[cfg(feature = "signed-keys")]
-pub use idem_core::signed::{IssueError, KeyIssuer};
+pub use idem_core::{Problem, Reply};
 #[doc = concat!(include_str!("attribute.md"), include_str!("options.md"))]
 pub use idem_macros::idempotent;
 

@@ -122,8 +122,8 @@ impl<'a, R> Operation<'a, R> {
     }
 
     /// Runs a call whose key is `None` in a transaction, with no record.
-    pub fn run_without_key(mut self) -> Self {
-        self.options.run_without_key = true;
+    pub fn allow_missing_key(mut self) -> Self {
+        self.options.allow_missing_key = true;
         self
     }
 }

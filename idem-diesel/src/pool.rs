@@ -56,7 +56,8 @@ pub trait Pool {
 
 /// A source of async connections: deadpool's pool, bb8's, or a wrapper of your own.
 ///
-/// A pool must discard a connection whose transaction manager is broken, as diesel-async's do.
+/// A pool must discard a connection whose transaction manager is broken, as diesel-async's do. Where [`Pool`] takes
+/// a closure, this gives an owned lease, since a trait cannot ask that an async closure's future be `Send`.
 ///
 /// ```
 /// # #[cfg(all(feature = "async-postgres", feature = "deadpool"))] {

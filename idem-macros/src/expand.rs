@@ -111,7 +111,7 @@ fn settings(plan: &Plan) -> TokenStream {
     let wait = options.wait.iter().filter_map(crate::duration::Time::duration);
     let isolation = options.isolation.iter();
     let store_request = options.store_request.then(|| quote!(.store_request()));
-    let without_key = options.runs_without_key.then(|| quote!(.run_without_key()));
+    let without_key = options.runs_without_key.then(|| quote!(.allow_missing_key()));
     quote!(#ttl #(.wait(#wait))* #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
 }
 

@@ -12,6 +12,15 @@ use super::writer::{Refusal, Shape, Writer};
 /// A request body that nothing has parsed yet.
 ///
 /// If it is JSON, its field order and spacing do not count toward the fingerprint. Other bytes count exactly.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// # use idem_core::canonical::text as canonical_form;
+/// use idem_diesel::RawBody;
+///
+/// let (first, retry) = (RawBody::new(br#"{"a": 1, "b": 2}"#), RawBody::new(br#"{"b":2,"a":1}"#));
+/// assert_eq!(canonical_form(&first).unwrap(), canonical_form(&retry).unwrap());
+/// ```
 #[derive(Clone, Copy)]
 pub struct RawBody<'a>(&'a [u8]);
 

@@ -5,6 +5,19 @@ use crate::fault::{self, ErrorKind};
 use crate::settings;
 
 /// Why idem answered a request itself. Its words are fixed, so it never shows SQL or a caller's data.
+///
+/// ```
+/// # use idem_core as idem_diesel;
+/// use idem_diesel::{Problem, Reply, Settings};
+///
+/// fn as_text(problem: &Problem) -> Reply {
+///     let text = format!("{}: {}", problem.code(), problem.detail());
+///     Reply::new(problem.status(), text).header("content-type", "text/plain")
+/// }
+///
+/// Settings::new().problem_format(as_text).apply()?;
+/// # Ok::<(), idem_diesel::AlreadyApplied>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
     status: u16,

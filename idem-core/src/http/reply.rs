@@ -11,7 +11,7 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 
 type Header = (String, Vec<u8>);
 
-/// An HTTP response that belongs to no framework.
+/// An HTTP response that belongs to no framework, as a format makes of a [`Problem`](crate::Problem).
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Reply {

@@ -49,8 +49,9 @@ fn cookies_are_not_stored() {
 
 #[test]
 fn headers_past_their_limit_are_refused() {
-    let reply = Reply::new(200, []).header("x-long", vec![b'a'; 64 << 10]);
-    assert_eq!(encode(&reply).unwrap_err().kind, ErrorKind::ResponseTooLarge);
+    let head_of = |bytes: usize| Reply::new(200, []).header("x", vec![b'a'; bytes - "200\nx: \n".len()]);
+    assert!(encode(&head_of(64 << 10)).is_ok());
+    assert_eq!(encode(&head_of((64 << 10) + 1)).unwrap_err().kind, ErrorKind::ResponseTooLarge);
 }
 
 #[test]
@@ -89,6 +90,59 @@ fn retry_after_is_sent_exactly_where_a_retry_may_help() {
         let reply = answer(&problem(kind));
         assert_eq!((reply.status(), reply.has_header("retry-after")), (status, retry), "{kind:?}");
     }
+}
+
+/// Clients branch on these.
+#[test]
+fn statuses_and_codes_are_pinned() {
+    for (kind, status, title, code) in [
+        (ErrorKind::MissingKey, 400, "Bad Request", "key_missing"),
+        (ErrorKind::EmptyKey, 400, "Bad Request", "key_empty"),
+        (ErrorKind::KeyTooLong, 400, "Bad Request", "key_too_long"),
+        (ErrorKind::FloatInKey, 400, "Bad Request", "key_malformed"),
+        (ErrorKind::ForgedKey, 400, "Bad Request", "key_forged"),
+        (ErrorKind::KeyOfAnotherScope, 400, "Bad Request", "key_foreign"),
+        (ErrorKind::StaleKey, 400, "Bad Request", "key_stale"),
+        (ErrorKind::TooDeep, 400, "Bad Request", "request_too_deep"),
+        (ErrorKind::RequestTooLarge, 413, "Content Too Large", "request_too_large"),
+        (ErrorKind::InFlight, 409, "Conflict", "in_flight"),
+        (ErrorKind::Duplicate, 409, "Conflict", "duplicate"),
+        (ErrorKind::Mismatch, 422, "Unprocessable Content", "mismatch"),
+        (ErrorKind::OutcomeUnknown, 503, "Service Unavailable", "outcome_unknown"),
+        (ErrorKind::Busy, 503, "Service Unavailable", "unavailable"),
+        (ErrorKind::ResponseTooLarge, 500, "Internal Server Error", "response_too_large"),
+        (ErrorKind::ResponseIncomplete, 500, "Internal Server Error", "response_incomplete"),
+        (ErrorKind::Database, 500, "Internal Server Error", "internal"),
+    ] {
+        let problem = problem(kind);
+        assert_eq!((problem.status(), problem.code()), (status, code));
+        assert_eq!(problem.is_retryable(), crate::fault::is_retryable(kind));
+
+        let (_, headers, body) = into_parts(problem.to_problem_json());
+        assert_eq!(headers, [("content-type".into(), b"application/problem+json".into())]);
+        assert_eq!(
+            serde_json::from_slice::<serde_json::Value>(&body).unwrap(),
+            serde_json::json!({ "title": title, "status": status, "code": code, "detail": problem.detail() })
+        );
+    }
+}
+
+#[test]
+fn a_body_is_collected_under_its_head_up_to_the_limit() {
+    let mut collector = Collector::start();
+    collector.push(b"ab").unwrap();
+    collector.push(b"c").unwrap();
+    assert!(!collector.time_left().unwrap().is_zero());
+    assert_eq!(collector.push(&vec![0; (4 << 20) - 2]).unwrap_err().kind, ErrorKind::ResponseTooLarge);
+    assert_eq!(
+        collector.finish(Reply::new(201, []).header("a", "b")),
+        Reply::new(201, "abc").header("a", "b")
+    );
+}
+
+#[test]
+fn the_default_ttl_is_a_day() {
+    assert_eq!(DEFAULT_TTL, Duration::from_secs(86_400));
 }
 
 proptest! {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use idem_core::Identity;
 use idem_core::claim::{Backoff, Claimant, Next, Obstacle};
 use idem_core::fault::{self, Conflict, ErrorKind, Fault};
-use idem_core::identity::Identity;
 use idem_core::intent::Intent;
 use idem_core::options::{Isolation, Options, isolation_sql};
 use idem_core::record::{self, Found, RecordKind, Stored};

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
+use idem_core::Identity;
 use idem_core::call;
 use idem_core::canonical::{self, RawBody};
-use idem_core::identity::Identity;
 use idem_core::intent::{Address, Intent};
 use idem_core::options::Options;
 use serde::Serialize;
@@ -102,9 +102,11 @@ fn fields_are_sorted_and_absent_ones_left_out() {
 }
 
 #[test]
+#[allow(clippy::zero_sized_map_values)]
 fn maps_sort_by_text_and_keep_their_nulls() {
     pin(HashMap::from([(9, 'a'), (10, 'b')]), r#"{10:"b",9:"a"}"#);
     pin(BTreeMap::from([("a", None), ("a b", Some(1))]), r#"{"a b":1,"a":null}"#);
+    pin(BTreeMap::from([((1, 2), ())]), "{[1,2]:null}");
     pin(BTreeMap::from([((1, 2), None::<u8>)]), "{[1,2]:null}");
     pin(BTreeMap::<u8, u8>::new(), "{}");
 }

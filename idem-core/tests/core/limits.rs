@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use idem_core::Identity;
 use idem_core::canonical::{self, RawBody};
 use idem_core::fault::ErrorKind::{self, *};
-use idem_core::identity::Identity;
 use idem_core::intent::Intent;
 use idem_core::options::Options;
 use serde::{Serialize, Serializer};
@@ -51,7 +51,7 @@ fn an_empty_part_is_refused_at_any_depth() {
 
 #[test]
 fn only_a_missing_key_may_run_without_a_record() {
-    let options = Options { run_without_key: true, ..Options::default() };
+    let options = Options { allow_missing_key: true, ..Options::default() };
     assert!(Intent::new("pay", &options, Identity::new(&None::<u8>)).unwrap().is_none());
     assert_eq!(refusal("pay", &options, Identity::new("")), Some(EmptyKey));
     assert_eq!(refusal("pay", &options, Identity::new(&None::<u8>).scope("")), Some(EmptyScope));

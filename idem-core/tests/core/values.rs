@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::mpsc;
 
+use idem_core::Identity;
 use idem_core::call;
 use idem_core::canonical::RawBody;
 use idem_core::fault::ErrorKind;
-use idem_core::identity::Identity;
 use idem_core::outcome::{Outcome, replay, store};
 
 #[test]

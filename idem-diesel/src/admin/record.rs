@@ -76,7 +76,7 @@ impl Record {
     }
 
     /// Where the next page of [`list`](super::records::list) starts.
-    pub fn cursor(&self) -> Cursor<'_> {
+    pub fn cursor(&self) -> Cursor {
         Cursor::new(self.operation(), self.key())
     }
 }
@@ -95,21 +95,21 @@ impl fmt::Debug for Record {
 }
 
 /// A position among a scope's records.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Cursor<'a> {
-    pub(super) operation: &'a str,
-    pub(super) key: &'a str,
+#[derive(Clone, PartialEq, Eq)]
+pub struct Cursor {
+    pub(super) operation: String,
+    pub(super) key: String,
 }
 
-impl<'a> Cursor<'a> {
+impl Cursor {
     /// The position of the record with this [`operation`](Record::operation) and [`key`](Record::key), for a page
     /// that is asked for in a later request.
-    pub fn new(operation: &'a str, key: &'a str) -> Self {
-        Self { operation, key }
+    pub fn new(operation: impl Into<String>, key: impl Into<String>) -> Self {
+        Self { operation: operation.into(), key: key.into() }
     }
 }
 
-impl fmt::Debug for Cursor<'_> {
+impl fmt::Debug for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cursor").field("operation", &self.operation).finish_non_exhaustive()
     }

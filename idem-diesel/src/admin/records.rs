@@ -19,7 +19,7 @@
 //! assert_eq!(record.value::<u32>()?, 500);
 //!
 //! let page = records::list(conn, &7, None, 1)?;
-//! let next = records::list(conn, &7, page.last().map(|record| record.cursor()), 1)?;
+//! let next = records::list(conn, &7, page.last().map(records::Record::cursor), 1)?;
 //! assert_eq!(next[0].key(), r#""b""#);
 //!
 //! assert!(records::forget(conn, "refund", &Identity::new("a").scope(&7))?);
@@ -30,9 +30,9 @@
 
 use std::time::Instant;
 
+pub use idem_core::RecordKind;
 use idem_core::canonical;
 use idem_core::intent::Address;
-pub use idem_core::record::RecordKind;
 use serde::Serialize;
 
 pub use super::record::{Cursor, Record};
@@ -59,7 +59,7 @@ pub fn lookup(
 pub fn list<S: Serialize + ?Sized>(
     conn: &mut impl IdemConnection,
     scope: &S,
-    after: Option<Cursor<'_>>,
+    after: Option<Cursor>,
     limit: u32,
 ) -> Result<Vec<Record>, Error> {
     block_on(page(Loan::new(conn, connection::wire).tx(), &scope_text(scope)?, after, limit))
@@ -97,7 +97,7 @@ pub async fn lookup_async(
 pub async fn list_async<S: Serialize + ?Sized>(
     conn: &mut impl AsyncIdemConnection,
     scope: &S,
-    after: Option<Cursor<'_>>,
+    after: Option<Cursor>,
     limit: u32,
 ) -> Result<Vec<Record>, Error> {
     page(Loan::new(conn, connection::async_wire).tx(), &scope_text(scope)?, after, limit).await
@@ -144,15 +144,15 @@ async fn find(mut tx: Transaction<'_>, address: &Address) -> Result<Option<Recor
 async fn page(
     mut tx: Transaction<'_>,
     scope: &str,
-    after: Option<Cursor<'_>>,
+    after: Option<Cursor>,
     limit: u32,
 ) -> Result<Vec<Record>, Error> {
     // No name is empty, so this comes before every record.
-    let Cursor { operation, key } = after.unwrap_or(Cursor::new("", ""));
+    let Cursor { operation, key } = after.unwrap_or_else(|| Cursor::new("", ""));
     let statement = Statement::new(tx.dialect().sql().list)
         .text("scope", scope)
-        .text("operation", operation)
-        .text("key", key);
+        .text("operation", &*operation)
+        .text("key", &*key);
     Ok(read(&mut tx, statement.int("limit", i64::from(limit)))
         .await?
         .into_iter()

@@ -17,6 +17,8 @@ use crate::wire::block_on;
 use crate::{Error, ErrorKind, IdemConnection, connection};
 
 /// What [`insert_once`] found, with the row that has the key.
+///
+/// There will be no fourth case, so a `match` needs no wildcard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[must_use = "the row may differ from the one that was to be inserted"]
 pub enum Insertion<Row> {

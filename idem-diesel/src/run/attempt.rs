@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idem_core::claim::{Next, Obstacle};
-use idem_core::identity::Identity;
+use idem_core::Identity;
 use idem_core::options::Options;
 
 use super::codec::Ending;

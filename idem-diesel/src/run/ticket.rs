@@ -3,7 +3,7 @@
 use idem_core::call::{self, Call};
 use idem_core::claim::{Claimant, Next, Obstacle};
 use idem_core::fault::{ErrorKind, Fault};
-use idem_core::identity::Identity;
+use idem_core::Identity;
 use idem_core::intent::Intent;
 use idem_core::options::Options;
 

@@ -52,6 +52,32 @@ use crate::{Error, Name, OnError, Operation};
 /// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
 ///
 /// With [`detach`] or [`blocking`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
+///
+/// ```
+/// # use diesel::{SqliteConnection, r2d2};
+/// # type Pool = r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>;
+/// use actix_web::{HttpRequest, HttpResponse, test::TestRequest, web};
+/// use idem_diesel::actix::{Answer, IdempotencyKey, blocking, operation};
+/// use idem_diesel::{Error, Identity};
+///
+/// async fn pay(pool: web::Data<Pool>, key: IdempotencyKey, cents: web::Json<i64>, request: HttpRequest) -> HttpResponse {
+///     blocking(&request, move |request| {
+///         operation("pay").run_pooled(&pool, Identity::new(&key).argument(&*cents), |_conn, _call| {
+///             Answer::of_blocking(&request, Ok::<_, Error>(HttpResponse::Created()))
+///         })
+///     })
+///     .await
+/// }
+///
+/// # #[actix_web::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::builder().max_size(1).build(r2d2::ConnectionManager::new(":memory:"))?;
+/// # idem_diesel::install(&mut pool.get()?)?;
+/// let (pool, request) = (web::Data::new(pool), TestRequest::post().to_http_request());
+/// let send = |cents| pay(pool.clone(), "abc".into(), web::Json(cents), request.clone());
+/// assert_eq!(send(500).await.status(), 201);
+/// assert_eq!(send(900).await.status(), 422);
+/// # Ok(()) }
+/// ```
 pub fn operation<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
     super::operation(name.into(), super::replaying())
 }

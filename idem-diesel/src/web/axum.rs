@@ -50,6 +50,31 @@ use crate::{Name, OnError, Operation};
 /// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
 ///
 /// With [`detach`] or [`blocking`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
+///
+/// ```
+/// # use diesel::{SqliteConnection, r2d2};
+/// # type Pool = r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>;
+/// use axum::{Json, extract::State, http::StatusCode, response::Response};
+/// use idem_diesel::Identity;
+/// use idem_diesel::axum::{Answer, IdempotencyKey, blocking, operation};
+///
+/// async fn pay(State(pool): State<Pool>, key: IdempotencyKey, Json(cents): Json<i64>) -> Response {
+///     blocking(move || {
+///         operation("pay").run_pooled(&pool, Identity::new(&key).argument(&cents), |_conn, _call| {
+///             Answer::of_blocking(Ok::<_, StatusCode>(StatusCode::CREATED))
+///         })
+///     })
+///     .await
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let pool = Pool::builder().max_size(1).build(r2d2::ConnectionManager::new(":memory:"))?;
+/// # idem_diesel::install(&mut pool.get()?)?;
+/// let send = |cents| pay(State(pool.clone()), "abc".into(), Json(cents));
+/// assert_eq!(send(500).await.status(), 201);
+/// assert_eq!(send(900).await.status(), 422);
+/// # Ok(()) }
+/// ```
 pub fn operation<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
     super::operation(name.into(), super::replaying())
 }

@@ -68,7 +68,7 @@ fn each_event_has_an_outcome_of_its_own(db: &Db) {
         [(Some("a"), 1), (Some("a"), 1), (Some("a"), 2), (Some(""), 1), (None, 1), (Some("expired"), 1)];
     let identify = |(key, request): &(Option<&str>, u8)| Identity::new(key).argument(request);
     let replies =
-        plain(conn.run_batch(&pay().run_without_key(), &events, identify, |conn, _, _| db.write(conn)));
+        plain(conn.run_batch(&pay().allow_missing_key(), &events, identify, |conn, _, _| db.write(conn)));
     let (mismatch, empty) = (Err(ErrorKind::Mismatch), Err(ErrorKind::EmptyKey));
     assert_eq!(
         replies,

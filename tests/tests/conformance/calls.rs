@@ -16,7 +16,7 @@ cases! {
 
 fn downstream(conn: &mut Conn, name: &'static str, identity: Identity, label: &str, commits: bool) -> String {
     let mut key = None;
-    let _ = conn.run(&Operation::new(name).run_without_key(), identity, |_, call| {
+    let _ = conn.run(&Operation::new(name).allow_missing_key(), identity, |_, call| {
         key = Some(call.downstream_key(label));
         if commits { Ok(()) } else { Err(refusal()) }
     });

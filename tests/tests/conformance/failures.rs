@@ -95,7 +95,7 @@ fn an_ignored_failure_is_never_a_success(db: &Db) {
         kind(conn.run(&pay(), Identity::new("warm"), |conn, _| ignores(conn))),
         ErrorKind::TransactionLost
     );
-    let keyless = conn.run(&pay().run_without_key(), Identity::new(&None::<u8>), |conn, _| ignores(conn));
+    let keyless = conn.run(&pay().allow_missing_key(), Identity::new(&None::<u8>), |conn, _| ignores(conn));
     assert_eq!(kind(keyless), ErrorKind::TransactionLost);
 }
 
