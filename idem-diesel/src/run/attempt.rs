@@ -1,9 +1,10 @@
 //! One call, from top to bottom: `enter` claims the key, the caller runs the body, and `leave` commits.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
-use idem_core::claim::{Next, Obstacle};
 use idem_core::Identity;
+use idem_core::claim::{Next, Obstacle};
 use idem_core::options::Options;
 
 use super::codec::Ending;
@@ -14,10 +15,18 @@ use crate::transaction::Transaction;
 use crate::wire::Pending;
 use crate::{Error, Name};
 
+/// A call that has not started, so none of its clocks runs.
+pub(super) struct Request<'a> {
+    pub(super) name: &'a Name,
+    pub(super) options: &'a Options,
+    /// Whether the body's writes may have to be undone while its record stays.
+    pub(super) stores_errors: bool,
+    pub(super) identity: Identity,
+}
+
 pub(super) struct Attempt<'a> {
     pub(super) ticket: Ticket,
     options: &'a Options,
-    /// Whether the body's writes may have to be undone while its record stays.
     stores_errors: bool,
 }
 
@@ -26,6 +35,8 @@ pub(super) enum Entry {
     Run,
     /// Nothing is open. Enter again after this long.
     Pause(Duration),
+    /// The body is not to run.
+    End(Verdict),
 }
 
 /// How a call has ended. Nothing is open.
@@ -34,40 +45,46 @@ pub(super) struct Verdict {
     pub(super) hooks: Hooks,
 }
 
+impl From<Fate> for Verdict {
+    fn from(fate: Fate) -> Self {
+        Self { fate, hooks: Hooks::default() }
+    }
+}
+
 impl From<Error> for Verdict {
     fn from(error: Error) -> Self {
-        Self { fate: Fate::Refused(error), hooks: Hooks::default() }
+        Fate::Refused(error).into()
     }
 }
 
 impl<'a> Attempt<'a> {
-    pub(super) fn new(
-        name: &Name,
-        options: &'a Options,
-        stores_errors: bool,
-        identity: Identity,
-    ) -> Result<Self, Error> {
-        Ok(Self { ticket: Ticket::new(name, options, identity).map_err(Error::of)?, options, stores_errors })
+    pub(super) fn start(request: Request<'a>) -> ControlFlow<Verdict, Self> {
+        let Request { name, options, stores_errors, identity } = request;
+        match Ticket::new(name, options, identity) {
+            Ok(ticket) => ControlFlow::Continue(Self { ticket, options, stores_errors }),
+            Err(fault) => ControlFlow::Break(Error::of(fault).into()),
+        }
     }
 
-    pub(super) fn enter<'t>(&'t mut self, mut tx: Transaction<'t>) -> Pending<'t, Result<Entry, Verdict>> {
+    pub(super) fn enter<'t>(&'t mut self, mut tx: Transaction<'t>) -> Pending<'t, Entry> {
         Box::pin(async move {
-            ticket::survey(&mut tx, self.options)?;
-            loop {
-                let obstacle = match self.claim(&mut tx).await {
-                    Ok(None) => return Ok(Entry::Run),
-                    Ok(Some(obstacle)) => obstacle,
-                    Err(error) => return Err(tx.fail(error).await.into()),
-                };
-                match self.ticket.decide(obstacle, tx.is_nested())? {
-                    Next::Replay(stored) => {
-                        return Err(Verdict { fate: Fate::Replayed(stored), hooks: Hooks::default() });
-                    }
-                    Next::Retry(Duration::ZERO) => {}
-                    Next::Retry(pause) => return Ok(Entry::Pause(pause)),
-                }
+            match self.contend(&mut tx).await {
+                Ok(entry) => entry,
+                Err(error) => Entry::End(tx.fail(error).await.into()),
             }
         })
+    }
+
+    async fn contend(&mut self, tx: &mut Transaction<'_>) -> Result<Entry, Error> {
+        ticket::survey(tx, self.options)?;
+        while let Some(obstacle) = self.claim(tx).await? {
+            match self.ticket.decide(obstacle, tx.is_nested())? {
+                Next::Replay(stored) => return Ok(Entry::End(Fate::Replayed(stored).into())),
+                Next::Retry(Duration::ZERO) => {}
+                Next::Retry(pause) => return Ok(Entry::Pause(pause)),
+            }
+        }
+        Ok(Entry::Run)
     }
 
     /// Leaves the transaction ready for the body, or closes it and says what stood in the way.

@@ -1,6 +1,9 @@
 //! Running one call: on a connection or a pool, sync or async.
 
-use super::attempt::{Attempt, Verdict};
+#[cfg(feature = "__async")]
+use std::ops::{ControlFlow, DerefMut};
+
+use super::attempt::{Request, Verdict};
 use super::codec::Ending;
 use super::observe::Observer;
 use super::turns::{self, Lend};
@@ -36,15 +39,20 @@ impl<R> Operation<'_, R> {
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
         let (observer, mut body, mut sealed) = (Observer::start(&self.name), Some(body), None);
-        let verdict = turns::run(self.attempt(identity), lend, &mut |conn, call| match body.take() {
+        let verdict = turns::run(self.request(identity), lend, &mut |conn, call| match body.take() {
             Some(body) => self.codec.seal(body(conn, call), &mut sealed),
             None => Ending::RELEASE,
         });
         self.conclude(observer, verdict, sealed)
     }
 
-    fn attempt(&self, identity: Identity) -> Result<Attempt<'_>, Error> {
-        Attempt::new(&self.name, &self.options, self.codec.errors.is_some(), identity)
+    fn request(&self, identity: Identity) -> Request<'_> {
+        Request {
+            name: &self.name,
+            options: &self.options,
+            stores_errors: self.codec.errors.is_some(),
+            identity,
+        }
     }
 
     /// By now a pool has its connection back, so a hook may use the pool.
@@ -61,39 +69,39 @@ impl<R> Operation<'_, R> {
     ///
     /// Dropping the future rolls back and frees the key. On MySQL and MariaDB that ends the connection's
     /// session, and on SQLite it needs tokio's multi-threaded runtime, as diesel-async does.
-    pub async fn run_async<C: AsyncIdemConnection>(
+    pub fn run_async<C: AsyncIdemConnection>(
         &self,
         conn: &mut C,
         identity: Identity,
         body: impl AsyncFnOnce(&mut C, &Call) -> R,
-    ) -> R {
-        let (observer, mut sealed) = (Observer::start(&self.name), None);
-        let verdict = match turns::enter(self.attempt(identity), conn).await {
-            Ok(mut claimed) => {
-                let (conn, call) = claimed.parts();
-                let ending = self.codec.seal(body(conn, call).await, &mut sealed);
-                claimed.leave(ending).await
-            }
-            Err(verdict) => verdict,
-        };
-        self.conclude(observer, verdict, sealed)
+    ) -> impl Future<Output = R> {
+        self.run_entered(turns::enter(self.request(identity), conn), body)
     }
 
     /// Like [`run_async`](Self::run_async), on a connection from `pool`. A duplicate holds none while it waits.
-    pub async fn run_pooled_async<P: AsyncPool>(
+    pub fn run_pooled_async<P: AsyncPool>(
         &self,
         pool: &P,
         identity: Identity,
         body: impl AsyncFnOnce(&mut P::Connection, &Call) -> R,
+    ) -> impl Future<Output = R> {
+        self.run_entered(turns::enter_pooled(self.request(identity), pool), body)
+    }
+
+    /// The two above are no `async fn`s, as each function would compile one more state machine.
+    async fn run_entered<L: DerefMut<Target = C>, C>(
+        &self,
+        entering: impl Future<Output = ControlFlow<Verdict, turns::Claimed<'_, L, C>>>,
+        body: impl AsyncFnOnce(&mut C, &Call) -> R,
     ) -> R {
         let (observer, mut sealed) = (Observer::start(&self.name), None);
-        let verdict = match turns::enter_pooled(self.attempt(identity), pool).await {
-            Ok(mut claimed) => {
+        let verdict = match entering.await {
+            ControlFlow::Continue(mut claimed) => {
                 let (conn, call) = claimed.parts();
                 let ending = self.codec.seal(body(conn, call).await, &mut sealed);
                 claimed.leave(ending).await
             }
-            Err(verdict) => verdict,
+            ControlFlow::Break(verdict) => verdict,
         };
         self.conclude(observer, verdict, sealed)
     }

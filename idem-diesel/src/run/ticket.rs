@@ -1,9 +1,9 @@
 //! One call's own state, alone or in a batch.
 
+use idem_core::Identity;
 use idem_core::call::{self, Call};
 use idem_core::claim::{Claimant, Next, Obstacle};
 use idem_core::fault::{ErrorKind, Fault};
-use idem_core::Identity;
 use idem_core::intent::Intent;
 use idem_core::options::Options;
 
@@ -53,7 +53,7 @@ impl Ticket {
         if !ending.keeps_writes {
             self.drop_hooks();
         }
-        if tx.is_callers() && !call::take_hooks(&self.call).is_empty() {
+        if tx.is_callers() && !self.take_hooks().0.is_empty() {
             return Err(Error::of(ErrorKind::AfterCommitInTransaction));
         }
         Ok(())
@@ -68,7 +68,7 @@ impl Ticket {
     }
 
     pub(super) fn drop_hooks(&self) {
-        call::take_hooks(&self.call);
+        self.take_hooks();
     }
 
     pub(super) fn take_hooks(&self) -> Hooks {

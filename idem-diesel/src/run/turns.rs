@@ -1,10 +1,11 @@
 //! Entering until the key is ours or the call is answered. A pool gets its connection back for each pause.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 #[cfg(feature = "__async")]
 use std::ops::DerefMut;
 use std::time::Duration;
 
-use super::attempt::{Attempt, Entry, Verdict};
+use super::attempt::{Attempt, Entry, Request, Verdict};
 use super::codec::Ending;
 use crate::transaction::Loan;
 use crate::wire::block_on;
@@ -12,33 +13,36 @@ use crate::wire::block_on;
 use crate::{AsyncIdemConnection, AsyncPool};
 use crate::{Call, Error, IdemConnection, PoolError, connection};
 
-/// The pause before the next turn, or the call's end.
-type Turn = Result<Duration, Verdict>;
+/// The call's end, or the pause before the next turn.
+type Turn = ControlFlow<Verdict, Duration>;
 
 /// Runs a turn on a connection.
 pub(super) type Lend<'a, C> = &'a mut dyn FnMut(&mut dyn FnMut(&mut C) -> Turn) -> Result<Turn, PoolError>;
 
 pub(super) fn run<C: IdemConnection>(
-    attempt: Result<Attempt, Error>,
+    request: Request,
     lend: Lend<C>,
     body: &mut dyn FnMut(&mut C, &Call) -> Ending,
 ) -> Verdict {
-    let mut attempt = match attempt {
-        Ok(attempt) => attempt,
-        Err(error) => return error.into(),
+    let mut attempt = match Attempt::start(request) {
+        Continue(attempt) => attempt,
+        Break(verdict) => return verdict,
     };
     let mut turn = |conn: &mut C| {
         let mut loan = Loan::new(conn, connection::wire);
-        if let Entry::Pause(pause) = block_on(attempt.enter(loan.tx()))? {
-            return Ok(pause);
+        match block_on(attempt.enter(loan.tx())) {
+            Entry::Run => {
+                let ending = body(loan.conn, &attempt.ticket.call);
+                Break(block_on(attempt.leave(loan.tx(), &ending)))
+            }
+            Entry::Pause(pause) => Continue(pause),
+            Entry::End(verdict) => Break(verdict),
         }
-        let ending = body(loan.conn, &attempt.ticket.call);
-        Err(block_on(attempt.leave(loan.tx(), &ending)))
     };
     loop {
         match lend(&mut turn) {
-            Ok(Ok(pause)) => std::thread::sleep(pause),
-            Ok(Err(verdict)) => return verdict,
+            Ok(Continue(pause)) => std::thread::sleep(pause),
+            Ok(Break(verdict)) => return verdict,
             Err(error) => return Error::pool(error).into(),
         }
     }
@@ -65,26 +69,34 @@ impl<L: DerefMut<Target = C>, C> Claimed<'_, L, C> {
 
 #[cfg(feature = "__async")]
 pub(super) async fn enter<'a, 'c, C: AsyncIdemConnection>(
-    attempt: Result<Attempt<'a>, Error>,
+    request: Request<'a>,
     conn: &'c mut C,
-) -> Result<Claimed<'a, &'c mut C, C>, Verdict> {
-    let (mut attempt, mut loan) = (attempt?, Loan::new(conn, connection::async_wire));
-    while let Entry::Pause(pause) = attempt.enter(loan.tx()).await? {
-        tokio::time::sleep(pause).await;
+) -> ControlFlow<Verdict, Claimed<'a, &'c mut C, C>> {
+    let (mut attempt, mut loan) = (Attempt::start(request)?, Loan::new(conn, connection::async_wire));
+    loop {
+        match attempt.enter(loan.tx()).await {
+            Entry::Run => return Continue(Claimed { loan, attempt }),
+            Entry::Pause(pause) => tokio::time::sleep(pause).await,
+            Entry::End(verdict) => return Break(verdict),
+        }
     }
-    Ok(Claimed { loan, attempt })
 }
 
 #[cfg(feature = "__async")]
 pub(super) async fn enter_pooled<'a, P: AsyncPool>(
-    attempt: Result<Attempt<'a>, Error>,
+    request: Request<'a>,
     pool: &P,
-) -> Result<Claimed<'a, P::Lease, P::Connection>, Verdict> {
-    let mut attempt = attempt?;
+) -> ControlFlow<Verdict, Claimed<'a, P::Lease, P::Connection>> {
+    let mut attempt = Attempt::start(request)?;
     loop {
-        let mut loan = Loan::new(pool.checkout().await.map_err(Error::pool)?, connection::async_wire);
-        let Entry::Pause(pause) = attempt.enter(loan.tx()).await? else {
-            return Ok(Claimed { loan, attempt });
+        let mut loan = match pool.checkout().await {
+            Ok(lease) => Loan::new(lease, connection::async_wire),
+            Err(error) => return Break(Error::pool(error).into()),
+        };
+        let pause = match attempt.enter(loan.tx()).await {
+            Entry::Run => return Continue(Claimed { loan, attempt }),
+            Entry::Pause(pause) => pause,
+            Entry::End(verdict) => return Break(verdict),
         };
         drop(loan);
         tokio::time::sleep(pause).await;
