@@ -67,6 +67,7 @@ mod error;
 mod insert_once;
 mod name;
 mod operation;
+mod patience;
 mod pool;
 mod run;
 mod transaction;

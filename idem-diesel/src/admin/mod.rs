@@ -5,34 +5,20 @@ mod record;
 pub mod records;
 pub(crate) mod schema;
 
-use std::time::Duration;
-
-use idem_core::claim::Claimant;
 use idem_core::options::Isolation;
 
 use crate::Error;
+use crate::patience::Patience;
 use crate::transaction::Transaction;
 use crate::wire::{Row, Statement};
 
-/// Rolls back, and pauses if trying again may clear the error. Gives the error otherwise.
-pub(crate) async fn back_off(
-    tx: &mut Transaction<'_>,
-    patience: &mut Claimant,
-    error: Error,
-) -> Result<(), Error> {
-    let error = tx.fail(error).await;
-    let pause = error.contention().and_then(|obstacle| patience.contended(&obstacle, tx.is_nested()).ok());
-    tx.pause(pause.ok_or(error)?).await;
-    Ok(())
-}
-
 async fn read(tx: &mut Transaction<'_>, statement: Statement<'_>) -> Result<Vec<Row>, Error> {
     tx.survey()?;
-    let mut patience = Claimant::new(Duration::ZERO);
+    let mut patience = Patience::start();
     loop {
         match tx.load(statement.clone()).await {
             Ok(rows) => return Ok(rows),
-            Err(error) => back_off(tx, &mut patience, error).await?,
+            Err(error) => patience.back_off(tx, error).await?,
         }
     }
 }
@@ -41,7 +27,7 @@ async fn read(tx: &mut Transaction<'_>, statement: Statement<'_>) -> Result<Vec<
 async fn delete(tx: &mut Transaction<'_>, statement: Statement<'_>) -> Result<u64, Error> {
     tx.survey()?;
     let statement = statement.int("nested", i64::from(tx.is_nested()));
-    let mut patience = Claimant::new(Duration::ZERO);
+    let mut patience = Patience::start();
     loop {
         let deleted = async {
             tx.begin(Some(Isolation::ReadCommitted)).await?;
@@ -50,7 +36,7 @@ async fn delete(tx: &mut Transaction<'_>, statement: Statement<'_>) -> Result<u6
         };
         match deleted.await {
             Ok(rows) => return Ok(rows),
-            Err(error) => back_off(tx, &mut patience, error).await?,
+            Err(error) => patience.back_off(tx, error).await?,
         }
     }
 }

@@ -1,13 +1,11 @@
 //! Creating the table, and checking that it can keep the promise.
 
-use std::time::Duration;
-
-use idem_core::claim::Claimant;
 use idem_core::fault::{ErrorKind, Fault};
 
-use super::{back_off, read};
+use super::read;
 #[cfg(feature = "__async")]
 use crate::AsyncIdemConnection;
+use crate::patience::Patience;
 use crate::transaction::{Loan, Transaction};
 use crate::wire::{Statement, block_on};
 use crate::{Error, IdemConnection, connection, name};
@@ -65,12 +63,12 @@ pub async fn check_async(conn: &mut impl AsyncIdemConnection) -> Result<(), Erro
 
 async fn create(mut tx: Transaction<'_>) -> Result<(), Error> {
     name::check_all().map_err(Error::of)?;
-    let mut patience = Claimant::new(Duration::ZERO);
+    let mut patience = Patience::start();
     let mut failure = None;
     // Whoever loses a race to create the table finds it there afterwards.
     while !is_installed(&mut tx).await? {
         if let Some(error) = failure {
-            back_off(&mut tx, &mut patience, error).await?;
+            patience.back_off(&mut tx, error).await?;
         }
         let Err(error) = run_ddl(&mut tx).await else { break };
         failure = Some(tx.fail(error).await);

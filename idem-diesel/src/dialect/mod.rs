@@ -14,6 +14,13 @@ macro_rules! insert {
     };
 }
 
+/// A page of `$scope`, after `$operation` and `$key`, where a comparison of rows can use the index.
+macro_rules! page {
+    () => {
+        " WHERE scope = $scope AND (operation, idem_key) > ($operation, $key) ORDER BY operation, idem_key LIMIT $limit"
+    };
+}
+
 /// A body must not delete the record of the call that it runs in, which `$nested` says is possible.
 macro_rules! deletable {
     () => {
@@ -95,6 +102,11 @@ pub(crate) trait Dialect: Sync {
     fn sql(&self) -> &'static Sql;
 
     fn begin(&self, isolation: Option<Isolation>) -> String;
+
+    /// A BEGIN whose answer the claim does not wait for.
+    fn begin_ahead(&self, isolation: Option<Isolation>) -> String {
+        self.begin(isolation)
+    }
 
     /// A look for the record before any transaction, where that is worth its cost.
     fn peek<'a>(

@@ -92,7 +92,7 @@ macro_rules! claim {
 const CLAIM: &str = claim!("");
 
 /// Follows a BEGIN that is sent ahead. Should that fail, the claim behind it must not commit on its own.
-pub(crate) const MARK_BEGUN: &str = "SET LOCAL idem.begun = 'on'";
+const MARK_BEGUN: &str = "SET LOCAL idem.begun = 'on'";
 const CLAIM_IF_BEGUN: &str = claim!("current_setting('idem.begun', true) = 'on' AND ");
 
 const TRY_LOCK: &str = concat!("SELECT ", try_lock!("$lock"), " AS locked");
@@ -167,10 +167,7 @@ static SQL: Sql = Sql {
     after_lost_savepoint: "SELECT 1",
     store: store!(),
     lookup: concat!(select!(), " WHERE ", addressed!()),
-    list: concat!(
-        select!(),
-        " WHERE scope = $scope AND (operation, idem_key) > ($operation, $key) ORDER BY operation, idem_key LIMIT $limit"
-    ),
+    list: concat!(select!(), page!()),
     // Partitions reuse a `ctid`, so these two repeat their condition outside.
     erase: concat!(
         "DELETE FROM idem_keys WHERE scope = $scope AND ctid = ANY (ARRAY(
@@ -193,6 +190,10 @@ impl Dialect for Postgres {
     fn begin(&self, isolation: Option<Isolation>) -> String {
         isolation
             .map_or_else(|| "BEGIN".into(), |level| format!("BEGIN ISOLATION LEVEL {}", isolation_sql(level)))
+    }
+
+    fn begin_ahead(&self, isolation: Option<Isolation>) -> String {
+        format!("{}; {MARK_BEGUN}", self.begin(isolation))
     }
 
     fn claim<'a>(&'a self, tx: &'a mut Transaction<'_>, bid: Bid<'a>) -> Pending<'a, Result<Claim, Error>> {

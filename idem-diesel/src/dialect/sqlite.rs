@@ -84,10 +84,7 @@ static SQL: Sql = Sql {
         " AND kind = 'running'"
     ),
     lookup: concat!(select!(), " WHERE ", addressed!()),
-    list: concat!(
-        select!(),
-        " WHERE scope = $scope AND (operation, idem_key) > ($operation, $key) ORDER BY operation, idem_key LIMIT $limit"
-    ),
+    list: concat!(select!(), page!()),
     erase: concat!(
         "DELETE FROM idem_keys WHERE rowid IN (
             SELECT rowid FROM idem_keys WHERE scope = $scope AND ",

@@ -2,13 +2,10 @@
 //!
 //! A unique violation does not say which index it came from, so only a row that has the key makes it a duplicate.
 
-use std::time::Duration;
-
 use diesel::QueryResult;
 use diesel::result::DatabaseErrorKind::UniqueViolation;
-use idem_core::claim::Claimant;
 
-use crate::admin::back_off;
+use crate::patience::Patience;
 use crate::transaction::Transaction;
 use crate::{Error, ErrorKind};
 
@@ -31,12 +28,12 @@ enum Awaited {
 
 pub(super) struct Steps {
     awaited: Awaited,
-    patience: Claimant,
+    patience: Patience,
 }
 
 impl Steps {
     pub(super) fn new() -> Self {
-        Self { awaited: Awaited::Insert, patience: Claimant::new(Duration::ZERO) }
+        Self { awaited: Awaited::Insert, patience: Patience::start() }
     }
 
     pub(super) async fn start(&mut self, mut tx: Transaction<'_>) -> Result<Step, Error> {
@@ -57,7 +54,7 @@ impl Steps {
         match self.follow(&mut tx, count).await {
             Ok(step) => Ok(step),
             Err(error) => {
-                back_off(&mut tx, &mut self.patience, error).await?;
+                self.patience.back_off(&mut tx, error).await?;
                 self.start(tx).await
             }
         }
@@ -92,7 +89,7 @@ impl Steps {
 
     async fn begin(&mut self, tx: &mut Transaction<'_>) -> Result<(), Error> {
         while let Err(error) = tx.begin(None).await {
-            back_off(tx, &mut self.patience, error).await?;
+            self.patience.back_off(tx, error).await?;
         }
         Ok(())
     }
