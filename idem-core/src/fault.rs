@@ -44,7 +44,7 @@ kinds! {
     EmptyKey: "the key or a part of it is empty, `None` or `()`", "give every part a value";
     KeyTooLong: "the key is longer than 1,024 bytes", "use a shorter key, or its hash";
     FloatInKey: "the key holds a float", "use an integer or a string";
-    EmptyScope: "the scope or a part of it is empty or `None`",
+    EmptyScope: "the scope or a part of it is empty, `None` or null",
         "give every part a value, or write `scope = ()` to share keys among all callers";
     ScopeTooLong: "the scope is longer than 255 bytes", "use the caller's id alone";
     FloatInScope: "the scope holds a float", "use an integer or a string";

@@ -18,14 +18,14 @@ const MAX_SCOPE_BYTES: usize = 255;
 
 /// The text of any value.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
-    Ok(request(value)?.unwrap_or_else(|| "null".into()))
+    let mut writer = Writer::lenient();
+    value.serialize(&mut writer)?;
+    Ok(writer.out)
 }
 
 /// The text of a request, or `None` for `()`, which is never compared.
 pub fn request<T: Serialize + ?Sized>(value: &T) -> Result<Option<String>, ErrorKind> {
-    let mut writer = Writer::lenient();
-    let shape = value.serialize(&mut writer)?;
-    Ok((shape != Shape::Unit).then_some(writer.out))
+    if is_unit::<T>() { Ok(None) } else { text(value).map(Some) }
 }
 
 /// The text of a key, or `None` where the key as a whole is `None`.
@@ -43,7 +43,7 @@ pub fn key<T: Serialize + ?Sized>(value: &T) -> Result<Option<String>, ErrorKind
 /// The text of a scope.
 pub fn scope<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
     match identifier(value, MAX_SCOPE_BYTES) {
-        Ok((Shape::Filled | Shape::Unit, text)) => Ok(text),
+        Ok((shape, text)) if shape == Shape::Filled || is_unit::<T>() => Ok(text),
         Ok(_) | Err(Refusal::Empty) => Err(ErrorKind::EmptyScope),
         Err(Refusal::TooLong) => Err(ErrorKind::ScopeTooLong),
         Err(Refusal::Float) => Err(ErrorKind::FloatInScope),
@@ -56,6 +56,11 @@ pub fn string(value: &str) -> String {
     let mut out = String::new();
     writer::quote(&mut out, value);
     out
+}
+
+/// To serde a JSON `null` is a unit too. That may be a claim or a body that is missing, so only the type counts.
+fn is_unit<T: ?Sized>() -> bool {
+    std::any::type_name::<T>().trim_start_matches('&') == "()"
 }
 
 fn identifier<T: Serialize + ?Sized>(value: &T, limit: usize) -> Result<(Shape, String), Refusal> {

@@ -50,6 +50,20 @@ fn an_empty_part_is_refused_at_any_depth() {
 }
 
 #[test]
+fn a_json_null_is_not_everyones_scope_and_is_compared_as_a_request() {
+    let claims = serde_json::json!({});
+    for verdict in [as_key_and_scope(&claims["sub"]), as_key_and_scope(RawBody::new(b"null"))] {
+        assert_eq!(verdict, (Some(EmptyKey), Some(EmptyScope)));
+    }
+    assert_eq!(canonical::scope(&&()), Ok("null".into()));
+
+    for request in [canonical::request(&claims["body"]), canonical::request(&RawBody::new(b"null"))] {
+        assert_eq!(request, Ok(Some("null".into())));
+    }
+    assert_eq!(canonical::request(&&()), Ok(None));
+}
+
+#[test]
 fn only_a_missing_key_may_run_without_a_record() {
     let options = Options { allow_missing_key: true, ..Options::default() };
     assert!(Intent::new("pay", &options, Identity::new(&None::<u8>)).unwrap().is_none());
