@@ -34,7 +34,7 @@ pub fn ungroup_type(ty: &Type) -> &Type {
     }
 }
 
-/// The variable that an expression starts from: `app` in `&app.db.pool()`.
+/// The variable that an expression starts from: `app` in `&app.db.pool()`. A function's argument is none.
 pub fn root(expr: &Expr) -> Option<&Ident> {
     match ungroup(expr) {
         Expr::Path(path) => path.path.get_ident(),
@@ -43,7 +43,6 @@ pub fn root(expr: &Expr) -> Option<&Ident> {
         Expr::Index(index) => root(&index.expr),
         Expr::Reference(reference) => root(&reference.expr),
         Expr::Unary(unary) => root(&unary.expr),
-        Expr::Call(call) => call.args.first().and_then(root),
         _ => None,
     }
 }

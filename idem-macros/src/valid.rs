@@ -100,7 +100,7 @@ fn check_key(plan: &Plan) -> Result<()> {
 fn check_parts(expr: &Expr, plan: &Plan) -> Result<()> {
     match (ungroup(expr), root(expr)) {
         (Expr::Tuple(tuple), _) => tuple.elems.iter().try_for_each(|part| check_parts(part, plan)),
-        (Expr::Call(_), _) | (_, None) => Ok(()),
+        (_, None) => Ok(()),
         (_, Some(name)) => {
             let is_variable = name != "self" && !name.to_string().starts_with(char::is_uppercase);
             if is_variable && !plan.inputs.iter().any(|input| same(&input.ident, name)) {

@@ -48,6 +48,15 @@ fn supplied(app: &App, id: u8, db: &mut Conn, call: &Call) -> Result<String, Err
     db.transaction(|_| Ok(call.downstream_key("a")))
 }
 
+fn shard_of(_account: u8, app: &App) -> &r2d2::Pool<ConnectionManager<Conn>> {
+    &app.pool
+}
+
+#[idempotent(key = id, pool = shard_of(payment.0, app), skip(app))]
+fn sharded(app: &App, id: u8, payment: (u8, u32), _conn: &mut Conn) -> Result<u32, Error> {
+    Ok(payment.1)
+}
+
 #[idempotent(key = id, on_duplicate = reject, crate = renamed)]
 fn rejecting(_conn: &mut Conn, id: u8) -> Result<Secret, Error> {
     Ok(Secret)
@@ -72,6 +81,8 @@ fn main() -> anyhow::Result<()> {
     let app = App { pool: r2d2::Pool::builder().max_size(1).build(ConnectionManager::new(":memory:"))? };
     idem_diesel::install(&mut app.pool.get()?)?;
     assert_eq!(supplied(&app, 1)?.len(), 64);
+    sharded(&app, 1, (7, 500))?;
+    assert_eq!(sharded(&app, 1, (7, 900)).unwrap_err().conflict(), Some(Conflict::Mismatch));
 
     let conn = &mut *app.pool.get()?;
     assert_eq!([recorded(conn, "t", 1, &Secret, 1)?, recorded(conn, "t", 1, &Secret, 2)?], [1, 1]);
