@@ -37,8 +37,8 @@ kinds! {
     InFlight: "a call with this key is still running", "retry shortly, or set `wait`";
     Mismatch: "this key was used with a different request", "send the first request again, or use a new key";
     Duplicate: "this key's work is done, and its response is not replayed", "treat the work as done";
-    Reentered: "this transaction is already running a call with this key",
-        "give the inner call its own `name` or key";
+    Reentered: "this transaction sees a running call with this key, which is usually its own",
+        "give the inner call its own `name` or key, or if there is none, treat it as `UnfinishedRecord`";
 
     MissingKey: "the key is missing", "supply one, or set `on_missing_key = run`";
     EmptyKey: "the key or a part of it is empty, `None` or `()`", "give every part a value";
@@ -103,7 +103,7 @@ kinds! {
 /// The conflict that a kind stands for, if any.
 pub const fn conflict(kind: ErrorKind) -> Option<Conflict> {
     match kind {
-        ErrorKind::InFlight | ErrorKind::Reentered => Some(Conflict::InFlight),
+        ErrorKind::InFlight => Some(Conflict::InFlight),
         ErrorKind::Mismatch => Some(Conflict::Mismatch),
         ErrorKind::Duplicate => Some(Conflict::Duplicate),
         _ => None,

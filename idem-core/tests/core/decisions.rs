@@ -130,7 +130,7 @@ fn pauses_double_up_to_50_ms_with_jitter() {
 fn kinds_tell_conflicts_and_retries_apart() {
     for (kind, conflict, retryable) in [
         (ErrorKind::InFlight, Some(Conflict::InFlight), true),
-        (ErrorKind::Reentered, Some(Conflict::InFlight), false),
+        (ErrorKind::Reentered, None, false),
         (ErrorKind::Mismatch, Some(Conflict::Mismatch), false),
         (ErrorKind::Duplicate, Some(Conflict::Duplicate), false),
         (ErrorKind::OutcomeUnknown, None, true),
