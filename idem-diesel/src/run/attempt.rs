@@ -101,6 +101,7 @@ impl<'a> Attempt<'a> {
             Err(error) => error.contention().ok_or(error)?,
         };
         tx.rollback().await?;
+        tx.check_outer()?;
         match (obstacle, &self.ticket.intent) {
             (Obstacle::Busy, Some(intent)) => {
                 tx.dialect().identify_holder(tx, &intent.address).await.map(Some)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idem_core::claim::Backoff;
-use idem_core::fault::ErrorKind;
+use idem_core::fault::{ErrorKind, Fault};
 
 use super::{Phase, Transaction, lost};
 use crate::Error;
@@ -72,7 +72,19 @@ impl Transaction<'_> {
     /// Rolls back after an error, and gives that error.
     pub(crate) async fn fail(&mut self, error: Error) -> Error {
         drop(self.rollback().await);
-        error
+        if error.kind() == ErrorKind::Busy { self.check_outer().err().unwrap_or(error) } else { error }
+    }
+
+    /// A server can be set to roll everything back on a lock timeout. The caller must then start over, as after a
+    /// deadlock, and not take it for a conflict that it may pass over.
+    pub(crate) fn check_outer(&self) -> Result<(), Error> {
+        if self.state.is_outer_lost {
+            return Err(Error::of(Fault::new(
+                ErrorKind::Serialization,
+                "the caller's whole transaction is rolled back",
+            )));
+        }
+        Ok(())
     }
 
     fn owed_rollback(&mut self) -> Option<String> {

@@ -12,6 +12,7 @@ mod load;
 mod process;
 mod scenarios;
 mod server;
+mod timeouts;
 mod worker;
 
 use std::process::ExitCode;
@@ -32,6 +33,7 @@ const SCENARIOS: &[(&str, Scenario, &[Kind])] = &[
     ("database_killed", scenarios::database_killed, &[Postgres, Mariadb, Mysql]),
     ("full_disk", scenarios::full_disk, &[Sqlite]),
     ("frozen_worker", frozen::frozen_worker, &[Sqlite, Postgres, Mariadb, Mysql]),
+    ("rollback_on_timeout", timeouts::rollback_on_timeout, &[Mariadb]),
     ("pgbouncer", clusters::pgbouncer, &[Postgres]),
     ("standby_promoted", clusters::standby_promoted, &[Postgres]),
     ("galera", clusters::galera, &[Mariadb]),
