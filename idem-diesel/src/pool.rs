@@ -74,6 +74,10 @@ pub trait Pool {
 ///     async fn checkout(&self) -> Result<Self::Lease, PoolError> {
 ///         Ok(self.0.get().await?)
 ///     }
+///
+///     fn discard(lease: Self::Lease) {
+///         drop(Object::take(lease));
+///     }
 /// }
 /// # }
 /// ```
@@ -92,6 +96,13 @@ pub trait AsyncPool: Sync {
 
     /// Checks a connection out.
     fn checkout(&self) -> impl Future<Output = Result<Self::Lease, PoolError>> + Send;
+
+    /// Closes a connection that a call left broken, which may hold its key until then.
+    ///
+    /// The default drops the lease. That suits a pool which looks at a connection as it comes back, as bb8 does.
+    fn discard(lease: Self::Lease) {
+        drop(lease);
+    }
 }
 
 /// Lets `pool = ..` name a pool behind a reference or a framework's wrapper.
@@ -116,6 +127,10 @@ macro_rules! forward {
 
             fn checkout(&self) -> impl Future<Output = Result<P::Lease, PoolError>> + Send {
                 P::checkout(self)
+            }
+
+            fn discard(lease: P::Lease) {
+                P::discard(lease);
             }
         }
     )*};
@@ -171,6 +186,11 @@ where
 
     async fn checkout(&self) -> Result<Self::Lease, PoolError> {
         Ok(self.get().await?)
+    }
+
+    // deadpool would look at it only at its next checkout.
+    fn discard(lease: Self::Lease) {
+        drop(deadpool::managed::Object::take(lease));
     }
 }
 

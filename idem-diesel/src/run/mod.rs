@@ -7,6 +7,8 @@ mod attempt;
 mod batch;
 mod codec;
 mod fate;
+#[cfg(feature = "__async")]
+mod lease;
 mod many;
 mod observe;
 mod single;

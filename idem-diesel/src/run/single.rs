@@ -67,8 +67,8 @@ impl<R> Operation<'_, R> {
 impl<R> Operation<'_, R> {
     /// Like [`run`](Self::run), on an async connection. The future is `Send` if the body's is.
     ///
-    /// Dropping the future rolls back and frees the key. On MySQL and MariaDB that ends the connection's
-    /// session, and on SQLite it needs tokio's multi-threaded runtime, as diesel-async does.
+    /// Dropping the future rolls back and frees the key. On MySQL and MariaDB that breaks the connection,
+    /// which you must then close. On SQLite it needs tokio's multi-threaded runtime, as diesel-async does.
     pub fn run_async<C: AsyncIdemConnection>(
         &self,
         conn: &mut C,

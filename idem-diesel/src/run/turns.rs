@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use super::attempt::{Attempt, Entry, Request, Verdict};
 use super::codec::Ending;
+#[cfg(feature = "__async")]
+use super::lease::{self, Lease};
 use crate::transaction::Loan;
 use crate::wire::block_on;
 #[cfg(feature = "__async")]
@@ -86,12 +88,12 @@ pub(super) async fn enter<'a, 'c, C: AsyncIdemConnection>(
 pub(super) async fn enter_pooled<'a, P: AsyncPool>(
     request: Request<'a>,
     pool: &P,
-) -> ControlFlow<Verdict, Claimed<'a, P::Lease, P::Connection>> {
+) -> ControlFlow<Verdict, Claimed<'a, Lease<P::Lease>, P::Connection>> {
     let mut attempt = Attempt::start(request)?;
     loop {
-        let mut loan = match pool.checkout().await {
+        let mut loan = match lease::checkout(pool).await {
             Ok(lease) => Loan::new(lease, connection::async_wire),
-            Err(error) => return Break(Error::pool(error).into()),
+            Err(error) => return Break(error.into()),
         };
         let pause = match attempt.enter(loan.tx()).await {
             Entry::Run => return Continue(Claimed { loan, attempt }),

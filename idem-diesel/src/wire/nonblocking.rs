@@ -136,6 +136,8 @@ mod postgres {
 }
 
 /// MySQL's driver cannot skip an answer that nobody reads, so the session ends, which frees the key.
+///
+/// While rows are still arriving the `KILL` is not sent, and the session ends when the connection is closed.
 fn sever(conn: &mut impl AsyncConnection) -> bool {
     send(conn, "KILL CONNECTION_ID()");
     // A cached statement could take a stale answer for its own. One that must be prepared first cannot.

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use idem_diesel::{ErrorKind, Identity};
 
@@ -9,6 +10,7 @@ use crate::harness::{Capability, Conn, Control, Db, PATIENCE, RUNTIME, Reply, pa
 
 cases! {
     a_pooled_call_dropped_at_any_poll_frees_its_key: Async & Pool,
+    a_pooled_call_dropped_while_rows_arrive_frees_its_key: Async & Pool & Sessions,
     a_connection_never_lies_after_a_drop_at_any_poll: Async,
     a_drop_inside_the_callers_transaction_keeps_all_or_nothing: Async,
     a_batch_dropped_at_any_poll_frees_its_keys: Async,
@@ -68,6 +70,15 @@ fn a_pooled_call_dropped_at_any_poll_frees_its_key(db: &Db) {
         assert_eq!(db.rows(), 2 * polls);
         ended
     });
+}
+
+fn a_pooled_call_dropped_while_rows_arrive_frees_its_key(db: &Db) {
+    let pool = db.pool(1, PATIENCE);
+    wait(pool.pay(db, &pay(), "warm", &|| ())).unwrap();
+    let stalled = pool.stall(db, "k", db.server().slow_rows());
+    RUNTIME.block_on(tokio::time::timeout(Duration::from_millis(500), stalled)).unwrap_err();
+    retry(db, &mut *db.connect(), "k");
+    assert_eq!((db.rows(), db.count("idem_keys")), (2, 2));
 }
 
 fn a_connection_never_lies_after_a_drop_at_any_poll(db: &Db) {

@@ -1,13 +1,13 @@
 //! A pool of any kind, behind one interface.
 
-use std::future::ready;
+use std::future::{pending, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use idem_diesel::{AsyncPool, Identity, Operation, Pool, Reaper};
 
 use super::conn::Session;
-use super::{Db, Reply, wait};
+use super::{Db, Reply, pay, wait};
 
 pub trait Lender: Send + Sync {
     /// Runs the usual body, which first calls `inside`.
@@ -18,6 +18,11 @@ pub trait Lender: Send + Sync {
         key: &str,
         inside: Inside<'a>,
     ) -> BoxFuture<'a, Reply>;
+
+    /// Runs a body that writes, reads the rows of `sql`, and never ends.
+    fn stall<'a>(&'a self, _: &'a Db, _key: &str, _sql: &'a str) -> BoxFuture<'a, Reply> {
+        panic!("a sync call cannot be dropped")
+    }
 
     /// Starts the reaper, and gives what stops it.
     fn reap(&self, reaper: Reaper) -> Box<dyn FnOnce()>;
@@ -64,6 +69,18 @@ impl<P: AsyncPool<Connection: Session + 'static> + Clone + Send + 'static> Lende
             inside();
             db.write_async(conn).await
         }))
+    }
+
+    fn stall<'a>(&'a self, db: &'a Db, key: &str, sql: &'a str) -> BoxFuture<'a, Reply> {
+        let (operation, identity) = (pay(), Identity::new(key));
+        Box::pin(async move {
+            let body = async move |conn: &mut P::Connection, _: &_| {
+                db.write_async(conn).await?;
+                conn.fetch(sql).await?;
+                pending().await
+            };
+            operation.run_pooled_async(&self.0, identity, body).await
+        })
     }
 
     fn reap(&self, reaper: Reaper) -> Box<dyn FnOnce()> {

@@ -67,6 +67,16 @@ impl Server {
         self.choose(String::new(), postgres, format!("SET time_zone = '{offset}'"))
     }
 
+    /// Sends a first row at once, as it overflows the server's buffer, and a second one a second later.
+    pub fn slow_rows(self) -> &'static str {
+        self.choose(
+            "",
+            "SELECT repeat('a', 100000), 0::int8 AS n UNION ALL SELECT pg_sleep(1)::text, 0",
+            "SELECT 0 AS n, REPEAT('a', 100000), REPEAT('a', 100000) UNION ALL SELECT 0, '', REPEAT('a', 100000)
+            UNION ALL SELECT SLEEP(1), '', ''",
+        )
+    }
+
     pub fn speak_german(self) -> &'static str {
         self.choose("", "SET lc_messages = 'de_DE.UTF-8'", "SET lc_messages = 'de_DE'")
     }
