@@ -105,7 +105,8 @@ impl<R> Operation<'_, R> {
 impl<R> Operation<'_, R> {
     /// Like [`run_batch`](Self::run_batch), on an async connection.
     ///
-    /// The body is cloned for each event, as a closure that captures references can be. That keeps the future `Send`.
+    /// The body is cloned for each event, as a closure that captures references can be. That keeps the future
+    /// `Send`. State that events share therefore goes behind a reference, such as to a `Mutex`.
     pub async fn run_batch_async<C: AsyncIdemConnection, T>(
         &self,
         conn: &mut C,
