@@ -110,3 +110,15 @@ impl fmt::Display for AlreadyApplied {
 }
 
 impl std::error::Error for AlreadyApplied {}
+
+#[cfg(test)]
+mod tests {
+    use super::Settings;
+
+    #[test]
+    fn the_size_limit_ends_at_512_mib() {
+        let limits = [7, 512 << 20, usize::MAX]
+            .map(|bytes| Settings::new().max_stored_bytes(bytes).0.max_stored_bytes);
+        assert_eq!(limits, [7, 512 << 20, 512 << 20]);
+    }
+}

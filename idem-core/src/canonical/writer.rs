@@ -73,7 +73,7 @@ impl Writer {
     }
 
     pub(super) fn open(&mut self, bracket: char) -> Result<(), Refusal> {
-        if self.levels == MAX_LEVELS {
+        if self.levels >= MAX_LEVELS {
             return Err(Refusal::TooDeep);
         }
         self.levels += 1;

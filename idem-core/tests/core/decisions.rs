@@ -124,6 +124,7 @@ fn pauses_double_up_to_50_ms_with_jitter() {
     }
     let pauses: std::collections::HashSet<_> = (0..50).map(|_| backoff.pause().unwrap()).collect();
     assert!(pauses.len() > 10);
+    assert!(pauses.iter().any(|&pause| pause > Duration::from_millis(35)));
 }
 
 #[test]

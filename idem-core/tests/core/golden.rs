@@ -8,7 +8,8 @@ use idem_core::call;
 use idem_core::canonical::{self, RawBody};
 use idem_core::intent::{Address, Intent};
 use idem_core::options::Options;
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 
 #[track_caller]
 fn pin(value: impl Serialize, text: &str) {
@@ -109,6 +110,23 @@ fn maps_sort_by_text_and_keep_their_nulls() {
     pin(BTreeMap::from([((1, 2), ())]), "{[1,2]:null}");
     pin(BTreeMap::from([((1, 2), None::<u8>)]), "{[1,2]:null}");
     pin(BTreeMap::<u8, u8>::new(), "{}");
+}
+
+#[test]
+fn a_map_may_hand_over_keys_and_values_apart() {
+    struct Apart;
+
+    impl Serialize for Apart {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut map = serializer.serialize_map(None)?;
+            for (key, value) in [("b", Some(1)), ("a", None)] {
+                map.serialize_key(key)?;
+                map.serialize_value(&value)?;
+            }
+            map.end()
+        }
+    }
+    pin(Apart, r#"{"a":null,"b":1}"#);
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn an_empty_part_is_refused_at_any_depth() {
     assert_eq!(as_key_and_scope(None::<u8>), (Some(MissingKey), Some(EmptyScope)));
     assert_eq!(as_key_and_scope(()), (Some(EmptyKey), None));
     assert_eq!(as_key_and_scope((0, false, " ", Ok::<_, u8>(0))), (None, None));
+    assert_eq!(as_key_and_scope(RawBody::new(b"[0, true, false]")), (None, None));
 }
 
 #[test]

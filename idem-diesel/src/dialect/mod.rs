@@ -59,6 +59,8 @@ pub(crate) struct Sql {
     pub(crate) required_facts: &'static [&'static str],
     /// Runs when our savepoint has gone with the caller's transaction, and fails if the connection has too.
     pub(crate) after_lost_savepoint: &'static str,
+    /// Follows a BEGIN whose answer is not awaited, so that the claim can tell whether it took effect.
+    pub(crate) mark_begun: &'static str,
     pub(crate) store: &'static str,
     pub(crate) lookup: &'static str,
     /// A page of a scope, after `$operation` and `$key`.
@@ -102,11 +104,6 @@ pub(crate) trait Dialect: Sync {
     fn sql(&self) -> &'static Sql;
 
     fn begin(&self, isolation: Option<Isolation>) -> String;
-
-    /// A BEGIN whose answer the claim does not wait for.
-    fn begin_ahead(&self, isolation: Option<Isolation>) -> String {
-        self.begin(isolation)
-    }
 
     /// A look for the record before any transaction, where that is worth its cost.
     fn peek<'a>(

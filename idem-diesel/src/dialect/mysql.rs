@@ -127,6 +127,7 @@ static SQL: Sql = Sql {
     ],
     // A deadlock ends the caller's transaction. Should the caller write on, that must not autocommit.
     after_lost_savepoint: "ROLLBACK; START TRANSACTION READ ONLY",
+    mark_begun: "",
     store: concat!(
         "UPDATE idem_keys SET kind = $kind, response = $response,
             expires_at = IF(UTC_TIMESTAMP(6) > created_at + INTERVAL $ttl DIV 100 MICROSECOND, ", expiry!(), ", expires_at)

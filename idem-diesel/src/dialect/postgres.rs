@@ -91,8 +91,7 @@ macro_rules! claim {
 
 const CLAIM: &str = claim!("");
 
-/// Follows a BEGIN that is sent ahead. Should that fail, the claim behind it must not commit on its own.
-const MARK_BEGUN: &str = "SET LOCAL idem.begun = 'on'";
+/// Follows a BEGIN that is sent ahead. Should that fail, the claim must not commit on its own.
 const CLAIM_IF_BEGUN: &str = claim!("current_setting('idem.begun', true) = 'on' AND ");
 
 const TRY_LOCK: &str = concat!("SELECT ", try_lock!("$lock"), " AS locked");
@@ -165,6 +164,7 @@ static SQL: Sql = Sql {
         "logged storage",
     ],
     after_lost_savepoint: "SELECT 1",
+    mark_begun: "SET LOCAL idem.begun = 'on'",
     store: store!(),
     lookup: concat!(select!(), " WHERE ", addressed!()),
     list: concat!(select!(), page!()),
@@ -190,10 +190,6 @@ impl Dialect for Postgres {
     fn begin(&self, isolation: Option<Isolation>) -> String {
         isolation
             .map_or_else(|| "BEGIN".into(), |level| format!("BEGIN ISOLATION LEVEL {}", isolation_sql(level)))
-    }
-
-    fn begin_ahead(&self, isolation: Option<Isolation>) -> String {
-        format!("{}; {MARK_BEGUN}", self.begin(isolation))
     }
 
     fn claim<'a>(&'a self, tx: &'a mut Transaction<'_>, bid: Bid<'a>) -> Pending<'a, Result<Claim, Error>> {
@@ -265,7 +261,7 @@ impl Dialect for Postgres {
         Box::pin(async move {
             let largest =
                 completions.iter().map(|completion| completion.stored.response.len()).max().unwrap_or(0);
-            for part in completions.chunks(1 + MAX_STORE_BYTES / (1 + largest)) {
+            for part in completions.chunks(responses_per_store(largest)) {
                 let intents: Vec<_> = part.iter().map(|completion| completion.intent).collect();
                 let statement = listing(STORE_ALL, &intents)
                     .texts("places", part.iter().map(|completion| completion.place))
@@ -295,6 +291,10 @@ async fn evict(tx: &mut Transaction<'_>, bid: Bid<'_>) -> Result<(), Error> {
     Ok(())
 }
 
+fn responses_per_store(largest: usize) -> usize {
+    (MAX_STORE_BYTES / largest.max(1)).max(1)
+}
+
 /// Two replays contend for the lock, so a live record outranks it.
 fn lost(found: Option<Found>, locked: bool) -> Claim {
     Claim::Lost(match found {
@@ -320,4 +320,12 @@ fn key(intent: &Intent) -> (String, String) {
 
 fn keyed(mut row: Row) -> ((String, String), Row) {
     ((row.scope.take().unwrap_or_default(), row.idem_key.take().unwrap_or_default()), row)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_store_carries_16_mib_and_at_least_one_response() {
+        assert_eq!([0, 4 << 20, 512 << 20].map(super::responses_per_store), [16 << 20, 4, 1]);
+    }
 }

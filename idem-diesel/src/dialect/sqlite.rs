@@ -75,6 +75,7 @@ static SQL: Sql = Sql {
         "a journal_mode other than OFF",
     ],
     after_lost_savepoint: "",
+    mark_begun: "",
     store: concat!(
         "UPDATE idem_keys SET kind = $kind, response = $response, expires_at = ",
         now!(),

@@ -112,7 +112,8 @@ impl Transaction<'_> {
             return self.begin(isolation).await;
         }
         self.open();
-        self.state.unsent_begin = Some(self.dialect().begin_ahead(isolation));
+        let dialect = self.dialect();
+        self.state.unsent_begin = Some(format!("{}; {}", dialect.begin(isolation), dialect.sql().mark_begun));
         Ok(())
     }
 

@@ -12,6 +12,7 @@ cases! {
     a_panic_keeps_nothing_and_the_retry_really_commits,
     a_constraint_that_fails_at_commit_keeps_nothing: DeferredConstraints,
     a_unique_violation_in_the_body_is_the_bodys_own,
+    a_servers_error_is_not_read_as_sqlites: Sessions,
     an_ignored_failure_is_never_a_success: FailureAborts,
     a_body_that_rolls_back_is_never_a_success,
     a_body_that_leaves_a_transaction_open_keeps_nothing,
@@ -60,11 +61,13 @@ fn a_panic_keeps_nothing_and_the_retry_really_commits(db: &Db) {
 
 fn a_constraint_that_fails_at_commit_keeps_nothing(db: &Db) {
     db.sql("CREATE TABLE refunds (receipt INT REFERENCES pledges (receipt) DEFERRABLE INITIALLY DEFERRED)");
-    let conn = &mut *db.connect();
+    let (conn, (sender, statements)) = (&mut *db.connect(), std::sync::mpsc::channel());
+    conn.before_each_statement(move |sql| _ = sender.send(sql.to_owned()));
     let error = write_then(db, conn, |conn| {
         conn.sql("INSERT INTO refunds VALUES (1)");
         Ok(0.into())
     });
+    assert_eq!(statements.try_iter().filter(|sql| sql == "COMMIT").count(), 1);
     let error = error.unwrap_err();
     assert!(matches!(error.database_error(), Some(DatabaseError(DatabaseErrorKind::ForeignKeyViolation, _))));
     assert_eq!(error.kind(), ErrorKind::Database);
@@ -79,6 +82,20 @@ fn a_unique_violation_in_the_body_is_the_bodys_own(db: &Db) {
     assert!(matches!(error.database_error(), Some(DatabaseError(..))), "{error:?}");
     assert_eq!((error.kind(), error.conflict(), error.operation()), (ErrorKind::Database, None, None));
     assert_retry_commits(db, conn);
+}
+
+fn a_servers_error_is_not_read_as_sqlites(db: &Db) {
+    let raise = db.server().choose(
+        "",
+        "DO 'BEGIN RAISE ''database is locked''; END'",
+        "SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'database is locked'",
+    );
+    let error =
+        write_then(db, &mut *db.connect(), |conn| Ok(conn.execute(raise).map(|()| 0.into())?)).unwrap_err();
+    assert_eq!(
+        (error.kind(), error.to_string().ends_with(": database is locked")),
+        (ErrorKind::Database, true)
+    );
 }
 
 fn an_ignored_failure_is_never_a_success(db: &Db) {
