@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use idem_core::Identity;
+use idem_core::KeyIssuer;
 use idem_core::http::{decode, encode, into_parts, parse_key};
 use idem_core::intent::Intent;
 use idem_core::options::Options;
-use idem_core::signed::KeyIssuer;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(Some(key)) = parse_key([bytes]) {
