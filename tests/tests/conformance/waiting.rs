@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use idem_diesel::{ErrorKind, Identity, Outcome, Outcome::Executed, Outcome::Replayed, Settings};
 
-use crate::harness::{Conn, Db, PATIENCE, Reply, kind, pay, refusal, spawn};
+use crate::harness::{Conn, Control, Db, PATIENCE, Reply, kind, pay, refusal, spawn};
 
 cases! {
     waiters_replay_the_first_call,
     one_waiter_runs_when_the_first_call_fails,
     a_waiter_runs_when_the_first_call_is_killed: Sessions,
     a_wait_that_runs_out_is_in_flight: ManyWriters,
+    a_call_that_ends_during_a_duplicates_claim_is_not_in_flight: AdvisoryLocks,
+    a_lock_on_other_keys_is_waited_out: GapLocks,
+    an_unnamed_error_of_the_claim_is_no_lock_timeout: GapLocks,
     a_locked_database_is_busy_and_no_conflict: OneWriter,
     a_commit_waits_for_readers: OneWriter,
 }
@@ -66,6 +69,38 @@ fn a_wait_that_runs_out_is_in_flight(db: &Db) {
         db.write(conn)
     });
     assert_eq!(reply.unwrap(), Executed(1));
+}
+
+/// A connection that commits `holder`'s transaction just before its own `nth` statement that has `words`.
+fn committing(db: &Db, mut holder: Box<Conn>, nth: u8, words: &'static str) -> Box<Conn> {
+    let (mut conn, mut seen) = (db.connect(), 1..);
+    conn.before_each_statement(move |sql| {
+        if sql.contains(words) && seen.next() == Some(nth) {
+            holder.step(Control::Commit);
+        }
+    });
+    conn
+}
+
+fn a_call_that_ends_during_a_duplicates_claim_is_not_in_flight(db: &Db) {
+    let mut first = db.connect();
+    first.step(Control::Begin);
+    db.pay(&mut *first, "k").unwrap();
+    assert_eq!(db.pay(&mut *committing(db, first, 1, "AS locked"), "k").unwrap(), Replayed(1));
+}
+
+fn a_lock_on_other_keys_is_waited_out(db: &Db) {
+    let mut reader = db.connect();
+    db.server().begin_with_snapshot(&mut *reader);
+    reader.sql("SELECT * FROM idem_keys FOR UPDATE");
+    let conn = &mut *committing(db, reader, 2, "INSERT INTO idem_keys");
+    conn.sql("SET innodb_lock_wait_timeout = 1");
+    assert_eq!((db.pay(conn, "k").unwrap(), db.tally()), (Executed(1), (1, 1, 1)));
+}
+
+fn an_unnamed_error_of_the_claim_is_no_lock_timeout(db: &Db) {
+    db.sql("CREATE TRIGGER refuse BEFORE INSERT ON idem_keys FOR EACH ROW SIGNAL SQLSTATE 'HY000'");
+    assert_eq!((kind(db.pay(&mut *db.connect(), "k")), db.runs()), (ErrorKind::Database, 0));
 }
 
 fn a_locked_database_is_busy_and_no_conflict(db: &Db) {

@@ -35,6 +35,10 @@ pub enum Capability {
     NeverBlocks,
     /// A dropped future leaves its connection usable.
     SurvivesCancellation,
+    /// A claim that inserted nothing asks for the key's lock in a second statement.
+    AdvisoryLocks,
+    /// A read can lock keys that are not there.
+    GapLocks,
     /// A write-ahead log whose position can be read.
     Wal,
     /// The first driver of each server races at full length. For the others a tenth keeps the suite short.
@@ -60,8 +64,8 @@ impl Driver {
             Has::DeferredConstraints | Has::TransactionalDdl | Has::SurvivesCancellation => {
                 matches!(self.server, Server::Sqlite | Server::Postgres)
             }
-            Has::FailureAborts | Has::Wal => self.server == Server::Postgres,
-            Has::DeadlockEndsAll => matches!(self.server, Server::Mariadb | Server::Mysql),
+            Has::FailureAborts | Has::AdvisoryLocks | Has::Wal => self.server == Server::Postgres,
+            Has::DeadlockEndsAll | Has::GapLocks => matches!(self.server, Server::Mariadb | Server::Mysql),
             Has::LongRaces => ALL
                 .iter()
                 .find(|first| first.server == self.server)
