@@ -70,7 +70,7 @@ where
 ///
 /// Each backend's feature implements it, and so does a connection from deadpool or bb8. A wrapper implements it
 /// just as it would [`IdemConnection`].
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an async connection that idem can run on",
     note = "turn on idem-diesel's feature for it: `async-sqlite`, `async-postgres`, `async-mysql` or `async-mariadb`",
@@ -82,16 +82,16 @@ pub trait AsyncIdemConnection: Send {
 }
 
 /// A borrowed async connection. Only [`AsyncIdemConnection::idem_handle`] makes one.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 #[derive(Debug)]
 pub struct AsyncHandle<'a>(pub(crate) Handle<'a>);
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub(crate) fn async_wire<C: AsyncIdemConnection>(conn: &mut C) -> &mut dyn Wire {
     conn.idem_handle().0.0
 }
 
-#[cfg(all(feature = "__async", feature = "deadpool"))]
+#[cfg(all(feature = "async", feature = "deadpool"))]
 #[diagnostic::do_not_recommend]
 impl<M> AsyncIdemConnection for deadpool::managed::Object<M>
 where

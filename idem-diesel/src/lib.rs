@@ -44,6 +44,7 @@
 //! | `async-sqlite`, `async-postgres`, `async-mysql`, `async-mariadb` | diesel-async's connection |
 //! | `r2d2`, `deadpool`, `bb8` | that pool, for `pool = ..` |
 //! | `axum`, `actix` | that framework's attribute and extractor |
+//! | `async`, `http` | what the async connections share, and what the frameworks share. Those features turn them on. |
 //! | `signed-keys` | `KeyIssuer`, for keys that the server issues |
 //! | `tracing`, `metrics` | the outcome and duration of each call |
 
@@ -71,7 +72,7 @@ mod patience;
 mod pool;
 mod run;
 mod transaction;
-#[cfg(feature = "__web")]
+#[cfg(feature = "http")]
 mod web;
 mod wire;
 
@@ -85,29 +86,28 @@ pub use idem_core::{
 };
 #[cfg(feature = "signed-keys")]
 pub use idem_core::{IssueError, KeyIssuer};
-#[cfg(feature = "__web")]
-#[cfg_attr(docsrs, doc(cfg(any(feature = "axum", feature = "actix"))))]
+#[cfg(feature = "http")]
 pub use idem_core::{Problem, Reply};
 #[doc = concat!(include_str!("attribute.md"), include_str!("options.md"))]
 pub use idem_macros::idempotent;
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub use self::admin::reaper::AsyncReaperHandle;
 pub use self::admin::reaper::{Reaper, ReaperHandle};
 pub use self::admin::records;
 pub use self::admin::schema::{check, install, sql};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub use self::admin::schema::{check_async, install_async};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub use self::connection::{AsyncHandle, AsyncIdemConnection};
 pub use self::connection::{Handle, IdemConnection};
 pub use self::error::Error;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub use self::insert_once::insert_once_async;
 pub use self::insert_once::{Insertion, UniqueKey, insert_once};
 pub use self::name::Name;
 pub use self::operation::{Fallible, FromIdemError, Operation};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub use self::pool::AsyncPool;
 pub use self::pool::{Pool, PoolError};
 #[cfg(feature = "actix")]

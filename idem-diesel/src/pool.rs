@@ -1,10 +1,10 @@
 //! The pools that idem checks connections out of.
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::AsyncIdemConnection;
 use crate::IdemConnection;
 
@@ -81,7 +81,7 @@ pub trait Pool {
 /// }
 /// # }
 /// ```
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a pool of async connections",
     note = "if it holds a pool, name that field, as in `pool = app.db.0`",
@@ -119,7 +119,7 @@ macro_rules! forward {
         }
 
         $(#[$cfg])*
-        #[cfg(feature = "__async")]
+        #[cfg(feature = "async")]
         #[diagnostic::do_not_recommend]
         impl<P: AsyncPool $(+ $bound)*> AsyncPool for $wrapper {
             type Connection = P::Connection;
@@ -176,7 +176,7 @@ where
     }
 }
 
-#[cfg(all(feature = "__async", feature = "deadpool"))]
+#[cfg(all(feature = "async", feature = "deadpool"))]
 impl<M> AsyncPool for deadpool::managed::Pool<M>
 where
     M: deadpool::managed::Manager<Type: AsyncIdemConnection, Error: std::error::Error + Sync + 'static>,

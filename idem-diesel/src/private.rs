@@ -7,7 +7,7 @@ pub use axum::response::Response as AxumResponse;
 pub use inventory;
 
 pub use crate::name::{Registered, Site};
-#[cfg(feature = "__web")]
+#[cfg(feature = "http")]
 pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call, future};
 use crate::{Fallible, FromIdemError, Identity, Name, Operation, Storable};
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::records::purge_until;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::AsyncPool;
 use crate::transaction::Loan;
 use crate::wire::block_on;
@@ -87,7 +87,7 @@ impl Reaper {
     }
 
     /// Starts a task on the current tokio runtime. Like `tokio::spawn`, it panics outside one.
-    #[cfg(feature = "__async")]
+    #[cfg(feature = "async")]
     pub fn spawn_async(mut self, pool: impl AsyncPool + Send + 'static) -> AsyncReaperHandle {
         let (mut stopped, running) = tokio::sync::oneshot::channel::<()>();
         let task = tokio::spawn(async move {
@@ -155,7 +155,7 @@ impl ReaperHandle {
 }
 
 /// A reaper's task. Dropping this stops it too, without waiting.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 #[derive(Debug)]
 #[must_use = "the reaper stops when this is dropped"]
 pub struct AsyncReaperHandle {
@@ -163,7 +163,7 @@ pub struct AsyncReaperHandle {
     task: tokio::task::JoinHandle<()>,
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 impl AsyncReaperHandle {
     /// Stops the reaper, and waits for the batch that it is deleting.
     pub async fn stop(self) {

@@ -37,7 +37,7 @@ use serde::Serialize;
 
 pub use super::record::{Cursor, Record};
 use super::{delete, read};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::AsyncIdemConnection;
 use crate::dialect::{FORGET, addressing};
 use crate::transaction::{Loan, Transaction};
@@ -83,7 +83,7 @@ pub fn purge(conn: &mut impl IdemConnection, batch_size: u32) -> Result<u64, Err
 }
 
 /// Like [`lookup`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn lookup_async(
     conn: &mut impl AsyncIdemConnection,
     operation: &str,
@@ -93,7 +93,7 @@ pub async fn lookup_async(
 }
 
 /// Like [`list`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn list_async<S: Serialize + ?Sized>(
     conn: &mut impl AsyncIdemConnection,
     scope: &S,
@@ -104,7 +104,7 @@ pub async fn list_async<S: Serialize + ?Sized>(
 }
 
 /// Like [`forget`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn forget_async(
     conn: &mut impl AsyncIdemConnection,
     operation: &str,
@@ -114,7 +114,7 @@ pub async fn forget_async(
 }
 
 /// Like [`erase_scope`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn erase_scope_async<S: Serialize + ?Sized>(
     conn: &mut impl AsyncIdemConnection,
     scope: &S,
@@ -123,7 +123,7 @@ pub async fn erase_scope_async<S: Serialize + ?Sized>(
 }
 
 /// Like [`purge`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn purge_async(conn: &mut impl AsyncIdemConnection, batch_size: u32) -> Result<u64, Error> {
     purge_until(Loan::new(conn, connection::async_wire).tx(), batch_size, &|| false).await
 }

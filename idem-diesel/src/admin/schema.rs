@@ -3,7 +3,7 @@
 use idem_core::fault::{ErrorKind, Fault};
 
 use super::read;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::AsyncIdemConnection;
 use crate::patience::Patience;
 use crate::transaction::{Loan, Transaction};
@@ -42,7 +42,7 @@ pub fn install(conn: &mut impl IdemConnection) -> Result<(), Error> {
 }
 
 /// Like [`install`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn install_async(conn: &mut impl AsyncIdemConnection) -> Result<(), Error> {
     create(Loan::new(conn, connection::async_wire).tx()).await
 }
@@ -56,7 +56,7 @@ pub fn check(conn: &mut impl IdemConnection) -> Result<(), Error> {
 }
 
 /// Like [`check`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn check_async(conn: &mut impl AsyncIdemConnection) -> Result<(), Error> {
     examine(Loan::new(conn, connection::async_wire).tx()).await
 }

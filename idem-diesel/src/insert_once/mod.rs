@@ -10,7 +10,7 @@ use diesel::{Connection, Insertable, RunQueryDsl, Table};
 use self::query::Suffixed;
 pub use self::query::UniqueKey;
 use self::steps::{Step, Steps};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::AsyncIdemConnection;
 use crate::transaction::Loan;
 use crate::wire::block_on;
@@ -112,7 +112,7 @@ where
 }
 
 /// Like [`insert_once`], on an async connection.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub async fn insert_once_async<'q, C, T, K, V, Row>(
     conn: &mut C,
     table: T,

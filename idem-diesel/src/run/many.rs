@@ -6,7 +6,7 @@ use super::batch::Batch;
 use super::codec::Ending;
 use super::fate::Fate;
 use super::observe::Observer;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::AsyncIdemConnection;
 use crate::transaction::Loan;
 use crate::wire::block_on;
@@ -101,7 +101,7 @@ impl<R> Operation<'_, R> {
     }
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 impl<R> Operation<'_, R> {
     /// Like [`run_batch`](Self::run_batch), on an async connection.
     ///

@@ -7,7 +7,7 @@ mod attempt;
 mod batch;
 mod codec;
 mod fate;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 mod lease;
 mod many;
 mod observe;

@@ -1,13 +1,13 @@
 //! Running one call: on a connection or a pool, sync or async.
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use std::ops::{ControlFlow, DerefMut};
 
 use super::attempt::{Request, Verdict};
 use super::codec::Ending;
 use super::observe::Observer;
 use super::turns::{self, Lend};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::{AsyncIdemConnection, AsyncPool};
 use crate::{Call, Error, IdemConnection, Identity, Operation, Pool};
 
@@ -63,7 +63,7 @@ impl<R> Operation<'_, R> {
     }
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 impl<R> Operation<'_, R> {
     /// Like [`run`](Self::run), on an async connection. The future is `Send` if the body's is.
     ///

@@ -1,17 +1,17 @@
 //! Entering until the key is ours or the call is answered. A pool gets its connection back for each pause.
 
 use std::ops::ControlFlow::{self, Break, Continue};
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use std::ops::DerefMut;
 use std::time::Duration;
 
 use super::attempt::{Attempt, Entry, Request, Verdict};
 use super::codec::Ending;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use super::lease::{self, Lease};
 use crate::transaction::Loan;
 use crate::wire::block_on;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 use crate::{AsyncIdemConnection, AsyncPool};
 use crate::{Call, Error, IdemConnection, PoolError, connection};
 
@@ -51,13 +51,13 @@ pub(super) fn run<C: IdemConnection>(
 }
 
 /// A key that is ours, in an open transaction. An async body cannot be `dyn`, so its caller holds this meanwhile.
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub(super) struct Claimed<'a, L: DerefMut<Target = C>, C> {
     loan: Loan<L, C>,
     attempt: Attempt<'a>,
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 impl<L: DerefMut<Target = C>, C> Claimed<'_, L, C> {
     /// What the body gets.
     pub(super) fn parts(&mut self) -> (&mut C, &Call) {
@@ -69,7 +69,7 @@ impl<L: DerefMut<Target = C>, C> Claimed<'_, L, C> {
     }
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub(super) async fn enter<'a, 'c, C: AsyncIdemConnection>(
     request: Request<'a>,
     conn: &'c mut C,
@@ -84,7 +84,7 @@ pub(super) async fn enter<'a, 'c, C: AsyncIdemConnection>(
     }
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub(super) async fn enter_pooled<'a, P: AsyncPool>(
     request: Request<'a>,
     pool: &P,

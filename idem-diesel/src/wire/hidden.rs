@@ -48,7 +48,7 @@ fn write(status: &mut TransactionManagerStatus, depth: u32) {
     }
 }
 
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 pub(super) mod nonblocking {
     use diesel::QueryResult;
     use diesel_async::{AnsiTransactionManager, AsyncConnection, TransactionManager};

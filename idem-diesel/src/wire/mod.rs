@@ -5,7 +5,7 @@
 
 mod blocking;
 mod hidden;
-#[cfg(feature = "__async")]
+#[cfg(feature = "async")]
 mod nonblocking;
 mod row;
 mod statement;
