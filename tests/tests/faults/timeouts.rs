@@ -16,11 +16,14 @@ pub fn rollback_on_timeout(usual: &Server) -> Result<()> {
 
     let operation = Operation::<Result<(), Error>>::new("pay");
     let pay = |conn: &mut Auditor, key: &str| operation.run(conn, Identity::new(key), |_, _| Ok(()));
+    let consume = |conn: &mut Auditor, key: &str| {
+        operation.run_batch(conn, &[key], Identity::new, |_, _, _| Ok(())).remove(0)
+    };
     let forget = |conn: &mut Auditor, key: &str| records::forget(conn, "pay", &Identity::new(key)).map(drop);
 
     holder.transaction(|holder| {
         pay(holder, "held")?;
-        for collide in [&pay as &dyn Fn(&mut Auditor, &str) -> Result<(), Error>, &forget] {
+        for collide in [&pay as &dyn Fn(&mut Auditor, &str) -> Result<(), Error>, &consume, &forget] {
             let ended =
                 caller.transaction(|caller| pay(caller, "earlier").and_then(|()| collide(caller, "held")));
             let kind = ended.map_err(|error| error.kind());
