@@ -54,7 +54,7 @@ impl Writer {
             Some(b'{') => from_str::<BTreeMap<String, &RawValue>>(json).map(|map| map.serialize(&mut *self)),
             Some(b'[') => from_str::<Vec<&RawValue>>(json).map(|list| list.serialize(&mut *self)),
             Some(b'"') => from_str::<String>(json).map(|string| self.string(&string)),
-            Some(b'n') => return Ok(self.null(Shape::Unit)),
+            Some(b'n') => return Ok(self.null(Shape::Hollow)),
             Some(b't' | b'f') => return self.word(json),
             _ if json.contains(['.', 'e', 'E']) => {
                 return self.float(scientific(json).as_deref().unwrap_or(json));

@@ -62,7 +62,7 @@ impl<'w> Serializer for &'w mut Writer {
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
         let start = self.out.len();
         match self.wrapped(|writer| value.serialize(writer))? {
-            Shape::None | Shape::Unit | Shape::Hollow => {
+            Shape::None | Shape::Hollow => {
                 self.out.insert_str(start, "some(");
                 self.out.push(')');
                 Ok(Shape::Hollow)
@@ -72,7 +72,7 @@ impl<'w> Serializer for &'w mut Writer {
     }
 
     fn serialize_unit(self) -> Written {
-        Ok(self.null(Shape::Unit))
+        Ok(self.null(Shape::Hollow))
     }
 
     fn serialize_unit_struct(self, _: &'static str) -> Written {

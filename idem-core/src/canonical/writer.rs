@@ -12,8 +12,7 @@ const MAX_WRAPPERS: usize = 4 * MAX_LEVELS;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     None,
-    Unit,
-    /// `Some` around nothing, such as `Some(None)`.
+    /// A unit, or `Some` around nothing, such as `Some(None)`.
     Hollow,
     /// A string or a collection of length zero.
     Empty,
