@@ -130,7 +130,7 @@ pub(crate) trait Dialect: Sync {
                 let mut claim = self.claim(tx, bid).await?;
                 if matches!(claim, Claim::Lost(Obstacle::Busy)) {
                     // A server can be set to roll everything back on a lock timeout, and the rest would autocommit.
-                    tx.check_mark().await?;
+                    tx.advance_mark(ErrorKind::Serialization).await?;
                     claim = Claim::Lost(Obstacle::Held);
                 }
                 claims.push(claim);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use idem_core::Identity;
 use idem_core::claim::{Next, Obstacle};
+use idem_core::fault::ErrorKind;
 use idem_core::options::Options;
 
 use super::codec::Ending;
@@ -151,7 +152,7 @@ impl<'a> Attempt<'a> {
             // With no record to store, only the mark can show that the transaction has failed.
             None if ending.keeps_writes => {
                 tx.check_balance()?;
-                tx.advance_mark().await?;
+                tx.advance_mark(ErrorKind::TransactionLost).await?;
                 tx.commit().await
             }
             None => tx.rollback().await,

@@ -286,7 +286,7 @@ async fn keep(tx: &mut Transaction<'_>, group: &[Member], endings: &[Ending]) ->
         member.ticket.check_hooks(tx, ending)?;
     }
     tx.check_balance()?;
-    tx.advance_mark().await
+    tx.advance_mark(ErrorKind::TransactionLost).await
 }
 
 async fn store_and_commit(

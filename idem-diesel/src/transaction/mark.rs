@@ -11,18 +11,11 @@ impl Transaction<'_> {
         self.batch(&format!("SAVEPOINT {}_body", self.savepoint())).await
     }
 
-    /// Keeps the writes since the mark, and moves it here. This fails if the transaction has failed or ended.
-    pub(crate) async fn advance_mark(&mut self) -> Result<(), Error> {
-        self.move_mark().await.map_err(|error| lost(error, ErrorKind::TransactionLost))
-    }
-
-    /// The same after a lock timeout, where a mark that is gone is no fault of the body's, and a retry may help.
-    pub(crate) async fn check_mark(&mut self) -> Result<(), Error> {
-        self.move_mark().await.map_err(|error| lost(error, ErrorKind::Serialization))
-    }
-
-    async fn move_mark(&mut self) -> Result<(), Error> {
-        self.batch(&format!("RELEASE SAVEPOINT {0}_body; SAVEPOINT {0}_body", self.savepoint())).await
+    /// Keeps the writes since the mark, and moves it here. This fails if the transaction has failed or ended, with
+    /// the kind `if_gone` unless the database names a cause.
+    pub(crate) async fn advance_mark(&mut self, if_gone: ErrorKind) -> Result<(), Error> {
+        let sql = format!("RELEASE SAVEPOINT {0}_body; SAVEPOINT {0}_body", self.savepoint());
+        self.batch(&sql).await.map_err(|error| lost(error, if_gone))
     }
 
     /// Undoes the writes since the mark. The mark is gone only if a deadlock took the whole transaction.
