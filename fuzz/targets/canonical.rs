@@ -2,7 +2,7 @@
 #![no_main]
 
 use idem_core::canonical::{self, RawBody};
-use idem_core::fault::ErrorKind;
+use idem_core::cause::ErrorKind;
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

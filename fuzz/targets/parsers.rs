@@ -6,7 +6,8 @@ use std::time::Duration;
 use idem_core::Identity;
 use idem_core::KeyIssuer;
 use idem_core::http::{decode, encode, into_parts, parse_key};
-use idem_core::intent::Intent;
+use idem_core::limits::Limits;
+use idem_core::new_record::NewRecord;
 use idem_core::options::Options;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -21,5 +22,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let issuer = KeyIssuer::new(&[1; 32], Duration::MAX).unwrap();
     let identity = Identity::new(&String::from_utf8_lossy(bytes)).signed_by(&issuer);
-    assert!(Intent::new("pay", &Options::default(), identity).is_err());
+    assert!(NewRecord::new("pay", &Options::default(), identity, &Limits::DEFAULT).is_err());
 });

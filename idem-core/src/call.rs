@@ -5,9 +5,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sha2::{Digest, Sha256};
 
+use crate::address::Address;
 use crate::canonical;
-use crate::fault::{ErrorKind, Fault};
-use crate::intent::Address;
+use crate::cause::Cause;
+use crate::random::nonce;
 
 /// Work that waits for the commit.
 pub type Hook = Box<dyn FnOnce() + Send>;
@@ -47,7 +48,8 @@ impl Call {
     ///
     /// A crash just after the commit loses the hook, so what must not be lost goes in an outbox. Inside a
     /// caller's transaction there is no commit to wait for, and the call fails with
-    /// [`ErrorKind::AfterCommitInTransaction`].
+    /// [`AfterCommitInTransaction`](crate::ErrorKind::AfterCommitInTransaction). If a hook panics, the others still
+    /// run, and the panic then reaches the caller.
     pub fn after_commit(&self, hook: impl FnOnce() + Send + 'static) {
         self.hooks().push(Box::new(hook));
     }
@@ -64,19 +66,17 @@ impl fmt::Debug for Call {
 }
 
 /// The call at this address, or a call without a key.
-pub fn new(address: Option<&Address>) -> Result<Call, Fault> {
+pub fn new(address: Option<&Address>) -> Result<Call, Cause> {
     let seed = address.map_or_else(nonce, |address| Ok(address.parts()))?;
     Ok(Call { seed, hooks: Mutex::default() })
 }
 
-/// Takes the hooks that the body has left so far.
-pub fn take_hooks(call: &Call) -> Vec<Hook> {
-    std::mem::take(&mut call.hooks())
+/// Stands in for a call that is refused before it starts.
+pub fn never_run() -> Call {
+    Call { seed: String::new(), hooks: Mutex::default() }
 }
 
-/// 128 random bits, in hex.
-pub(crate) fn nonce() -> Result<String, ErrorKind> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|_| ErrorKind::NoRandomness)?;
-    Ok(hex::encode(bytes))
+/// Removes and returns the hooks that the body has added so far.
+pub fn take_hooks(call: &Call) -> Vec<Hook> {
+    std::mem::take(&mut call.hooks())
 }

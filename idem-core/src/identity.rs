@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::canonical::{self, Arguments};
-use crate::fault::ErrorKind;
+use crate::cause::ErrorKind;
 #[cfg(feature = "signed-keys")]
 use crate::signed::KeyIssuer;
 

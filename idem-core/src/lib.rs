@@ -7,27 +7,33 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[doc(hidden)]
+pub mod address;
+#[doc(hidden)]
 pub mod call;
 #[doc(hidden)]
 pub mod canonical;
 #[doc(hidden)]
-pub mod claim;
-#[doc(hidden)]
-pub mod fault;
+pub mod cause;
 #[cfg(feature = "http")]
 #[doc(hidden)]
 pub mod http;
 #[doc(hidden)]
-pub mod intent;
+pub mod limits;
+#[doc(hidden)]
+pub mod new_record;
 #[doc(hidden)]
 pub mod options;
 #[doc(hidden)]
 pub mod outcome;
 #[doc(hidden)]
 pub mod record;
+#[doc(hidden)]
+pub mod retry;
+#[doc(hidden)]
+pub mod settings;
 
 mod identity;
-mod settings;
+mod random;
 #[cfg(feature = "signed-keys")]
 mod signed;
 mod value;
@@ -41,7 +47,7 @@ pub use self::signed::{IssueError, KeyIssuer};
 pub use self::{
     call::Call,
     canonical::RawBody,
-    fault::{Conflict, ErrorKind},
+    cause::{Conflict, ErrorKind},
     identity::Identity,
     options::{Isolation, OnError},
     outcome::{Outcome, Storable},

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::fault::{ErrorKind, Fault};
+use crate::cause::{Cause, ErrorKind};
 use crate::value;
 
 /// A value, and whether this call produced it or replayed it.
@@ -96,12 +96,12 @@ mod sealed {
 }
 
 /// Encodes a first run's value, and reads it back, so that the first caller sees what a replay will.
-pub fn store<T: Storable>(fresh: T) -> Result<(T, Vec<u8>), Fault> {
-    let json = value::encode(&fresh.unpack())?;
+pub fn store<T: Storable>(fresh: T, limit: usize) -> Result<(T, Vec<u8>), Cause> {
+    let json = value::encode(&fresh.unpack(), limit)?;
     Ok((T::pack(Outcome::Executed(value::decode(&json, ErrorKind::ResponseUnreadable)?)), json))
 }
 
 /// Decodes a stored value.
-pub fn replay<T: Storable>(json: &[u8]) -> Result<T, Fault> {
+pub fn replay<T: Storable>(json: &[u8]) -> Result<T, Cause> {
     Ok(T::pack(Outcome::Replayed(value::decode(json, ErrorKind::RecordUndecodable)?)))
 }

@@ -1,7 +1,6 @@
 //! A stored record, and what it means for a call that finds it.
 
-use crate::fault::{ErrorKind, Fault};
-use crate::intent::Intent;
+use crate::cause::{Cause, ErrorKind};
 
 /// The format version that this release writes.
 pub const VERSION: i64 = 1;
@@ -34,12 +33,12 @@ pub const fn kind_name(kind: RecordKind) -> &'static str {
 }
 
 /// The kind of a record, if this release knows its format.
-pub fn kind(version: i64, name: &str) -> Result<RecordKind, Fault> {
+pub fn kind(version: i64, name: &str) -> Result<RecordKind, Cause> {
     use RecordKind::{Done, Error, Http, Running, Value};
     let known = [Running, Done, Value, Error, Http].into_iter().find(|&kind| kind_name(kind) == name);
     known
         .filter(|_| version == VERSION)
-        .ok_or_else(|| Fault::new(ErrorKind::UnknownFormat, format!("version {version}, kind {name:?}")))
+        .ok_or_else(|| Cause::new(ErrorKind::UnknownFormat, format!("version {version}, kind {name:?}")))
 }
 
 /// What a finished call leaves for its duplicates.
@@ -51,9 +50,9 @@ pub struct Stored {
     pub response: Vec<u8>,
 }
 
-/// The row that stood in a claim's way.
+/// The row that a claim found under its key.
 #[derive(Debug, Clone, Default)]
-pub struct Found {
+pub struct FoundRecord {
     /// The format version.
     pub version: i64,
     /// The kind's name.
@@ -66,15 +65,19 @@ pub struct Found {
     pub expired: bool,
 }
 
-impl Found {
-    /// Whether a call is at work on this row, or has left it for others to replay.
+impl FoundRecord {
+    /// Whether the row belongs to a running call, or has not expired.
     pub fn is_live(&self) -> bool {
         !self.expired || self.kind == kind_name(RecordKind::Running)
     }
 
     /// What to replay, or `None` if the record has expired.
-    pub(crate) fn judge(self, intent: &Intent, nested: bool) -> Result<Option<Stored>, Fault> {
-        let differs = self.fingerprint.zip(intent.fingerprint).is_some_and(|(theirs, ours)| theirs != ours);
+    pub(crate) fn into_replay(
+        self,
+        fingerprint: Option<[u8; 32]>,
+        nested: bool,
+    ) -> Result<Option<Stored>, Cause> {
+        let differs = self.fingerprint.zip(fingerprint).is_some_and(|(theirs, ours)| theirs != ours);
         match kind(self.version, &self.kind)? {
             RecordKind::Running if nested => Err(ErrorKind::Reentered.into()),
             RecordKind::Running => Err(ErrorKind::UnfinishedRecord.into()),

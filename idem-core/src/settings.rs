@@ -7,11 +7,12 @@ use once_cell::sync::OnceCell;
 
 #[cfg(feature = "http")]
 use crate::http::{Problem, Reply};
+use crate::limits::{Limits, cap_size};
 
-static APPLIED: OnceCell<Values> = OnceCell::new();
-static DEFAULTS: Values = Settings::new().0;
+static APPLIED: OnceCell<Settings> = OnceCell::new();
+static DEFAULTS: Settings = Settings::new();
 
-/// Limits and formats for the whole process. Apply them once, at start-up.
+/// Limits and formats for the whole process. Apply them once, at start-up. A `Store` can override the limits.
 ///
 /// ```
 /// # use idem_core as idem_diesel;
@@ -25,51 +26,40 @@ static DEFAULTS: Values = Settings::new().0;
 /// ```
 #[derive(Debug, Clone)]
 #[must_use = "settings take effect with `apply`"]
-pub struct Settings(Values);
-
-/// The settings' values.
-#[derive(Debug, Clone)]
-pub(crate) struct Values {
-    pub(crate) max_stored_bytes: usize,
-    pub(crate) busy_timeout: Duration,
+pub struct Settings {
+    limits: Limits,
     #[cfg(feature = "http")]
-    pub(crate) body_timeout: Duration,
-    #[cfg(feature = "http")]
-    pub(crate) problem_format: fn(&Problem) -> Reply,
+    problem_format: fn(&Problem) -> Reply,
 }
 
 impl Settings {
     /// The defaults.
     pub const fn new() -> Self {
-        Self(Values {
-            max_stored_bytes: 4 << 20,
-            busy_timeout: Duration::from_secs(5),
-            #[cfg(feature = "http")]
-            body_timeout: Duration::from_secs(10),
+        Self {
+            limits: Limits::DEFAULT,
             #[cfg(feature = "http")]
             problem_format: Problem::to_problem_json,
-        })
+        }
     }
 
     /// The most bytes that a stored response, or a stored request, may have. The default is 4 MiB.
     ///
     /// More than 512 MiB counts as that much, which every database's protocol can still carry.
     pub const fn max_stored_bytes(mut self, bytes: usize) -> Self {
-        const MOST: usize = 512 << 20;
-        self.0.max_stored_bytes = if bytes < MOST { bytes } else { MOST };
+        self.limits.max_stored_bytes = cap_size(bytes);
         self
     }
 
     /// How long idem keeps trying while other writers lock it out, as on SQLite. The default is 5 s.
     pub const fn busy_timeout(mut self, timeout: Duration) -> Self {
-        self.0.busy_timeout = timeout;
+        self.limits.busy_timeout = timeout;
         self
     }
 
     /// How long a handler's streamed response body may take to end. The default is 10 s.
     #[cfg(feature = "http")]
     pub const fn body_timeout(mut self, timeout: Duration) -> Self {
-        self.0.body_timeout = timeout;
+        self.limits.body_timeout = timeout;
         self
     }
 
@@ -78,13 +68,13 @@ impl Settings {
     /// idem adds `Retry-After` to the reply where a retry may help.
     #[cfg(feature = "http")]
     pub const fn problem_format(mut self, format: fn(&Problem) -> Reply) -> Self {
-        self.0.problem_format = format;
+        self.problem_format = format;
         self
     }
 
     /// Puts the settings in force. This succeeds once in a process.
     pub fn apply(self) -> Result<(), AlreadyApplied> {
-        APPLIED.set(self.0).map_err(|_| AlreadyApplied)
+        APPLIED.set(self).map_err(|_| AlreadyApplied)
     }
 }
 
@@ -94,8 +84,19 @@ impl Default for Settings {
     }
 }
 
-pub(crate) fn current() -> &'static Values {
+fn current() -> &'static Settings {
     APPLIED.get().unwrap_or(&DEFAULTS)
+}
+
+/// The process's limits.
+pub fn limits() -> Limits {
+    current().limits
+}
+
+/// The response for a problem, in the application's format.
+#[cfg(feature = "http")]
+pub fn problem_reply(problem: &Problem) -> Reply {
+    crate::http::with_retry_after(problem, (current().problem_format)(problem))
 }
 
 /// [`Settings::apply`] was called a second time.
@@ -110,15 +111,3 @@ impl fmt::Display for AlreadyApplied {
 }
 
 impl std::error::Error for AlreadyApplied {}
-
-#[cfg(test)]
-mod tests {
-    use super::Settings;
-
-    #[test]
-    fn the_size_limit_ends_at_512_mib() {
-        let limits = [7, 512 << 20, usize::MAX]
-            .map(|bytes| Settings::new().max_stored_bytes(bytes).0.max_stored_bytes);
-        assert_eq!(limits, [7, 512 << 20, 512 << 20]);
-    }
-}

@@ -5,26 +5,25 @@ use std::io;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::fault::{ErrorKind, Fault};
-use crate::settings;
+use crate::cause::{Cause, ErrorKind};
 
-pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Vec<u8>, Fault> {
-    let mut buffer = Bounded::new();
+pub(crate) fn encode<T: Serialize>(value: &T, limit: usize) -> Result<Vec<u8>, Cause> {
+    let mut buffer = BoundedBuffer::new(limit);
     let written = serde_json::to_writer(&mut buffer, value);
     finish(buffer, written)
 }
 
-/// Apart from `encode`, so that it is compiled once.
-fn finish(buffer: Bounded, written: serde_json::Result<()>) -> Result<Vec<u8>, Fault> {
+/// This is not generic, so it is compiled once and not for each response type.
+fn finish(buffer: BoundedBuffer, written: serde_json::Result<()>) -> Result<Vec<u8>, Cause> {
     match written {
         Ok(()) => Ok(buffer.bytes),
         Err(error) if error.is_io() => Err(buffer.too_large()),
-        Err(_) => Err(Fault::new(ErrorKind::ResponseUnreadable, "it cannot be written as JSON")),
+        Err(_) => Err(Cause::new(ErrorKind::ResponseUnreadable, "it cannot be written as JSON")),
     }
 }
 
 /// Fails with the `kind` that is given.
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8], kind: ErrorKind) -> Result<T, Fault> {
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8], kind: ErrorKind) -> Result<T, Cause> {
     match serde_json::from_slice(json) {
         Ok(value) => Ok(value),
         Err(error) => Err(locate(kind, &error)),
@@ -32,23 +31,23 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &[u8], kind: ErrorKind) -> Resul
 }
 
 /// serde's message quotes the payload, so only the position is kept.
-fn locate(kind: ErrorKind, error: &serde_json::Error) -> Fault {
-    Fault::new(kind, format!("at byte {} of its JSON", error.column()))
+fn locate(kind: ErrorKind, error: &serde_json::Error) -> Cause {
+    Cause::new(kind, format!("at byte {} of its JSON", error.column()))
 }
 
 /// A response being collected, which never outgrows the limit.
 #[derive(Debug)]
-pub(crate) struct Bounded {
+pub(crate) struct BoundedBuffer {
     pub(crate) bytes: Vec<u8>,
     limit: usize,
 }
 
-impl Bounded {
-    pub(crate) fn new() -> Self {
-        Self { bytes: Vec::new(), limit: settings::current().max_stored_bytes }
+impl BoundedBuffer {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { bytes: Vec::new(), limit }
     }
 
-    pub(crate) fn push(&mut self, more: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn push(&mut self, more: &[u8]) -> Result<(), Cause> {
         if more.len() > self.limit - self.bytes.len() {
             return Err(self.too_large());
         }
@@ -60,12 +59,12 @@ impl Bounded {
         Ok(())
     }
 
-    fn too_large(&self) -> Fault {
-        Fault::new(ErrorKind::ResponseTooLarge, format!("the limit is {} bytes", self.limit))
+    fn too_large(&self) -> Cause {
+        Cause::new(ErrorKind::ResponseTooLarge, format!("the limit is {} bytes", self.limit))
     }
 }
 
-impl io::Write for Bounded {
+impl io::Write for BoundedBuffer {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
         self.push(more).map(|()| more.len()).map_err(|_| io::ErrorKind::FileTooLarge.into())
     }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
-use idem_core::claim::Obstacle;
-use idem_core::fault::{self, Conflict, ErrorKind, Fault};
+use idem_core::cause::{self, Cause, Conflict, ErrorKind};
+use idem_core::retry::Obstacle;
 
-use crate::PoolError;
+use crate::error_codes;
+
+/// Why a pool gave no connection. The call reports it as the retryable `PoolUnavailable`.
+pub type PoolError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call gave no result.
 ///
@@ -33,7 +36,7 @@ pub struct Error(Box<Inner>);
 
 #[derive(Clone)]
 struct Inner {
-    fault: Fault,
+    cause: Cause,
     operation: Option<String>,
     /// Shared, as one failed commit is the error of every event in a batch.
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
@@ -42,17 +45,17 @@ struct Inner {
 impl Error {
     /// The cause.
     pub fn kind(&self) -> ErrorKind {
-        self.0.fault.kind
+        self.0.cause.kind
     }
 
     /// How the call collided with another that has the same key, if it did.
     pub fn conflict(&self) -> Option<Conflict> {
-        fault::conflict(self.kind())
+        cause::conflict(self.kind())
     }
 
     /// Whether the same call may succeed later. A retry with the same key is always safe.
     pub fn is_retryable(&self) -> bool {
-        fault::is_retryable(self.kind())
+        cause::is_retryable(self.kind())
     }
 
     /// The operation's name, if idem raised the error during a call.
@@ -65,8 +68,8 @@ impl Error {
         self.0.source.as_ref()?.downcast_ref()
     }
 
-    pub(crate) fn of(fault: impl Into<Fault>) -> Self {
-        Self(Box::new(Inner { fault: fault.into(), operation: None, source: None }))
+    pub(crate) fn of(cause: impl Into<Cause>) -> Self {
+        Self(Box::new(Inner { cause: cause.into(), operation: None, source: None }))
     }
 
     pub(crate) fn pool(source: PoolError) -> Self {
@@ -77,7 +80,18 @@ impl Error {
 
     /// The same error, now that more is known of its cause.
     pub(crate) fn because(mut self, kind: ErrorKind) -> Self {
-        self.0.fault.kind = kind;
+        self.0.cause.kind = kind;
+        self
+    }
+
+    /// Like `because`, unless the database has named a cause already.
+    pub(crate) fn or_because(self, kind: ErrorKind) -> Self {
+        if self.kind() == ErrorKind::Database { self.because(kind) } else { self }
+    }
+
+    /// This error's source, with the cause of one that followed it and matters more.
+    pub(crate) fn replaced_by(mut self, worse: &Self) -> Self {
+        self.0.cause = worse.0.cause.clone();
         self
     }
 
@@ -89,14 +103,14 @@ impl Error {
     /// The obstacle that this error is, if beginning again may clear it.
     pub(crate) fn contention(&self) -> Option<Obstacle> {
         match self.kind() {
-            ErrorKind::Busy => Some(Obstacle::Busy),
-            ErrorKind::Serialization => Some(Obstacle::Aborted),
+            ErrorKind::Busy => Some(Obstacle::LockTimeout),
+            ErrorKind::Serialization => Some(Obstacle::Serialization),
             _ => None,
         }
     }
 
     pub(crate) fn sqlstate(&self) -> Option<String> {
-        self.database_error().and_then(sqlstate)
+        self.database_error().and_then(error_codes::sqlstate)
     }
 
     pub(crate) fn database_kind(&self) -> Option<DatabaseErrorKind> {
@@ -109,38 +123,9 @@ impl Error {
 
 impl From<DieselError> for Error {
     fn from(source: DieselError) -> Self {
-        let mut error = Self::of(classify(&source));
+        let mut error = Self::of(error_codes::kind_of(&source));
         error.0.source = Some(Arc::new(source));
         error
-    }
-}
-
-fn sqlstate(error: &DieselError) -> Option<String> {
-    match error {
-        DieselError::DatabaseError(_, information) => information.sqlstate().map(|state| state.to_string()),
-        _ => None,
-    }
-}
-
-fn classify(error: &DieselError) -> ErrorKind {
-    use DatabaseErrorKind::{
-        ClosedConnection, ReadOnlyTransaction, SerializationFailure, UnableToSendCommand,
-    };
-    match (error, sqlstate(error).as_deref()) {
-        (
-            DieselError::BrokenTransactionManager
-            | DieselError::DatabaseError(ClosedConnection | UnableToSendCommand, _),
-            _,
-        )
-        | (_, Some("57P01" | "57P02" | "57P03" | "25P03" | "25P04" | "70100")) => ErrorKind::ConnectionLost,
-        (_, Some(state)) if state.starts_with("08") => ErrorKind::ConnectionLost,
-        (DieselError::DatabaseError(SerializationFailure, _), _) | (_, Some("40001" | "40P01")) => {
-            ErrorKind::Serialization
-        }
-        (DieselError::DatabaseError(ReadOnlyTransaction, _), _) | (_, Some("25006")) => ErrorKind::ReadOnly,
-        (DieselError::TransactionRolledBackByDatabase, _) | (_, Some("25P02")) => ErrorKind::TransactionLost,
-        (_, Some("55P03")) => ErrorKind::Busy,
-        _ => crate::dialect::sqlite::classify(error).unwrap_or(ErrorKind::Database),
     }
 }
 
@@ -151,7 +136,7 @@ impl fmt::Display for Error {
         }
         match &self.0.source {
             Some(source) if self.kind() == ErrorKind::Database => write!(f, "a statement failed: {source}"),
-            _ => self.0.fault.fmt(f),
+            _ => self.0.cause.fmt(f),
         }
     }
 }

@@ -33,6 +33,7 @@
 //! | consume many events at once | [`Operation::run_batch`] |
 //! | rely on your own unique index | [`insert_once`] |
 //! | set up and watch the table | [`install`], [`check`], [`records`], [`Reaper`] |
+//! | name another table, or other limits | [`Store`] |
 //!
 //! # Features
 //!
@@ -56,25 +57,26 @@
         feature = "async-sqlite",
         feature = "async-postgres",
         feature = "async-mysql",
-        feature = "mariadb"
+        feature = "mariadb",
+        feature = "http"
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
 
 mod admin;
-mod connection;
-mod dialect;
+mod backend;
+mod driver;
 mod error;
+mod error_codes;
 mod insert_once;
-mod name;
+mod keys;
 mod operation;
-mod patience;
-mod pool;
-mod run;
+mod protocol;
+mod store;
 mod transaction;
 #[cfg(feature = "http")]
 mod web;
-mod wire;
+mod worker;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -95,21 +97,24 @@ pub use idem_macros::idempotent;
 pub use self::admin::reaper::AsyncReaperHandle;
 pub use self::admin::reaper::{Reaper, ReaperHandle};
 pub use self::admin::records;
-pub use self::admin::schema::{check, install, sql};
+pub use self::admin::schema::{check, install};
 #[cfg(feature = "async")]
 pub use self::admin::schema::{check_async, install_async};
 #[cfg(feature = "async")]
-pub use self::connection::{AsyncHandle, AsyncIdemConnection};
-pub use self::connection::{Handle, IdemConnection};
-pub use self::error::Error;
+pub use self::driver::connection::{AsyncHandle, AsyncIdemConnection};
+pub use self::driver::connection::{Handle, IdemConnection};
 #[cfg(feature = "async")]
-pub use self::insert_once::insert_once_async;
-pub use self::insert_once::{Insertion, UniqueKey, insert_once};
-pub use self::name::Name;
-pub use self::operation::{Fallible, FromIdemError, Operation};
+pub use self::driver::pool::AsyncPool;
+pub use self::driver::pool::Pool;
+pub use self::error::{Error, PoolError};
 #[cfg(feature = "async")]
-pub use self::pool::AsyncPool;
-pub use self::pool::{Pool, PoolError};
+pub use self::insert_once::insert::insert_once_async;
+pub use self::insert_once::insert::{Insertion, insert_once};
+pub use self::insert_once::query::UniqueKey;
+pub use self::keys::schema::sql;
+pub use self::operation::builder::{Fallible, FromIdemError, Operation};
+pub use self::protocol::name::Name;
+pub use self::store::Store;
 #[cfg(feature = "actix")]
 pub use self::web::actix;
 #[cfg(feature = "axum")]

@@ -4,25 +4,29 @@
 pub use actix_web::{HttpRequest as ActixRequest, HttpResponse as ActixResponse};
 #[cfg(feature = "axum")]
 pub use axum::response::Response as AxumResponse;
+use idem_core::{Identity, Storable};
 pub use inventory;
 
-pub use crate::name::{Registered, Site};
+#[cfg(feature = "__faults")]
+pub use crate::driver::faulty::{Fault, Faulty};
+use crate::operation::builder::{Fallible, FromIdemError, Operation};
+use crate::protocol::name::Name;
+pub use crate::protocol::name::{DefaultName, Registered};
 #[cfg(feature = "http")]
 pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call, future};
-use crate::{Fallible, FromIdemError, Identity, Name, Operation, Storable};
 
 /// Registers the function under its default name, and gives that name.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __default_name {
     ($function:literal) => {{
-        static SITE: $crate::__private::Site = $crate::__private::Site::new(
+        static NAME: $crate::__private::DefaultName = $crate::__private::DefaultName::new(
             ::core::module_path!(),
             $function,
             ::core::concat!(::core::file!(), ":", ::core::line!()),
         );
-        $crate::__private::inventory::submit!($crate::__private::Registered(&SITE));
-        SITE.name()
+        $crate::__private::inventory::submit!($crate::__private::Registered(&NAME));
+        NAME.name()
     }};
 }
 
@@ -42,7 +46,7 @@ pub fn rejected<'a, R: Fallible<Error: FromIdemError>>(name: impl Into<Name>) ->
 #[diagnostic::on_unimplemented(
     message = "this argument cannot be fingerprinted, as `{Self}` is not `Serialize`",
     label = "a retry must repeat this argument, so it needs `Serialize`",
-    note = "if it is state or a trace id and no part of the request, name it in `skip(..)`",
+    note = "if it is state or a trace id and no part of the request, name it in `skip(..)`; calls that differ only in it then replay",
     note = "if it is idem's `&Call`, name it in `call = ..`"
 )]
 pub trait Argument {

@@ -6,8 +6,8 @@ use syn::{Error, Ident};
 
 use crate::function::Function;
 use crate::options::Options;
+use crate::plan::Framework;
 use crate::syntax::{inferred, same};
-use crate::web::Framework;
 
 pub fn expand(
     options: &Options,

@@ -30,8 +30,11 @@ pub fn build(plan: &Plan) -> TokenStream {
 
 fn arguments(plan: &Plan) -> TokenStream {
     let (identity, options) = (local("identity"), plan.options);
-    let skipped: Vec<_> =
-        options.skip.iter().chain(options.pool.iter().chain(&options.signed_by).filter_map(root)).collect();
+    let skipped: Vec<_> = options
+        .skip
+        .iter()
+        .chain([&options.pool, &options.store, &options.signed_by].into_iter().flatten().filter_map(root))
+        .collect();
     let counted = plan.inputs.iter().filter(|input| !skipped.iter().any(|name| same(name, &input.ident)));
     let statements = counted.map(|input| {
         let (cfgs, span) = (&input.cfgs, input.ident.span());

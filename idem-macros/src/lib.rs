@@ -1,12 +1,14 @@
 //! The `#[idempotent]` attribute. Use it through `idem-diesel`, which documents it.
 
 mod boxed;
+mod call;
 mod duration;
 mod expand;
 mod fallback;
 mod function;
 mod identity;
 mod options;
+mod plain;
 mod plan;
 mod syntax;
 mod valid;
@@ -14,7 +16,7 @@ mod web;
 
 use proc_macro::TokenStream;
 
-use crate::web::Framework;
+use crate::plan::Framework;
 
 // The documentation stands on the re-exports, where its links resolve and its examples run.
 #[proc_macro_attribute]

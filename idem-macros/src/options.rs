@@ -7,7 +7,7 @@ use syn::{Error, Expr, Ident, LitStr, Path, Result, Token, parenthesized};
 
 use crate::duration::Time;
 
-const KNOWN: &str = "key, scope, name, skip, request, ttl, wait, conn, pool, call, on_duplicate, on_missing_key, \
+const KNOWN: &str = "key, scope, name, skip, request, ttl, wait, conn, pool, store, call, on_duplicate, on_missing_key, \
                      on_error, isolation, store_request, signed_by, crate";
 
 #[derive(Default)]
@@ -21,6 +21,7 @@ pub struct Options {
     pub wait: Option<Time>,
     pub conn: Option<Ident>,
     pub pool: Option<Expr>,
+    pub store: Option<Expr>,
     pub call: Option<Ident>,
     pub rejects_duplicates: bool,
     pub runs_without_key: bool,
@@ -73,6 +74,7 @@ impl Options {
             "wait" => self.wait = Some(Time::wait(value(input, &name, "\"5s\"")?)?),
             "conn" => self.conn = Some(word(input, &name, "db")?),
             "pool" => self.pool = Some(value(input, &name, "app.pool")?),
+            "store" => self.store = Some(value(input, &name, "app.store")?),
             "call" => self.call = Some(word(input, &name, "call")?),
             "on_duplicate" => self.rejects_duplicates = choice(input, &name, &["replay", "reject"])? == 1,
             "on_missing_key" => self.runs_without_key = choice(input, &name, &["reject", "run"])? == 1,

@@ -6,7 +6,12 @@ use syn::{Expr, Ident};
 
 use crate::function::{Binding, Function};
 use crate::options::Options;
-use crate::web::Framework;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Framework {
+    Axum,
+    Actix,
+}
 
 pub struct Plan<'a> {
     pub options: &'a Options,

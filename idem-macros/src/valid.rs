@@ -6,9 +6,9 @@ use syn::{Error, Expr, FnArg, Ident, Result, Type};
 
 use crate::function::{Binding, Function};
 use crate::options::Options;
+use crate::plan::Framework;
 use crate::plan::Plan;
 use crate::syntax::{mentions, root, same, ungroup, ungroup_type};
-use crate::web::Framework;
 
 pub fn plan<'a>(
     options: &'a Options,

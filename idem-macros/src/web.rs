@@ -18,21 +18,15 @@ use quote::{quote, quote_spanned};
 use syn::parse_quote;
 use syn::spanned::Spanned;
 
-use crate::expand;
-use crate::plan::Plan;
+use crate::call;
+use crate::plan::{Framework, Plan};
 use crate::syntax::{inferred, local, promised_traits};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Framework {
-    Axum,
-    Actix,
-}
 
 pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let Plan { function, options, .. } = plan;
-    let (krate, name) = (plan.krate(), expand::name(plan));
+    let (krate, name) = (plan.krate(), call::name(plan));
     let (request, returned, answer) = (local("request"), local("returned"), local("answer"));
-    let mut sig = expand::signature(plan);
+    let mut sig = call::signature(plan);
     sig.asyncness.get_or_insert_default();
 
     // actix needs the request to turn a value into a response.
@@ -52,23 +46,28 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let output = function.output().map_or_else(|| parse_quote!(()), inferred);
     let block = function.block(function.body.clone());
     let result = quote_spanned!(output.span()=> #krate::__private::Returned(#returned).into_result());
+    let store = local("store");
+    let (read, read_blocking, store) = match options.store {
+        Some(_) => (quote!(within), quote!(within_blocking), Some(quote!(&#store,))),
+        None => (quote!(of), quote!(of_blocking), None),
+    };
     let body = if function.is_async() {
         quote!({
             let #returned = #krate::__private::future::<#output, _>(async #block).await;
-            let #answer = #module::Answer::of(#context #result);
+            let #answer = #module::Answer::#read(#store #context #result);
             #answer.await
         })
     } else {
         quote!({
             let #returned = #krate::__private::call(|| -> #output #block);
-            #module::Answer::of_blocking(#context #result)
+            #module::Answer::#read_blocking(#store #context #result)
         })
     };
 
     let constructor = if options.rejects_duplicates { quote!(rejecting) } else { quote!(operation) };
     let on_error =
         options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error_status(#choose)));
-    let run = expand::run(plan, &quote!(#module::#constructor(#name) #(#on_error)*), &body);
+    let run = call::run(plan, &quote!(#module::#constructor(#name) #(#on_error)*), &body);
 
     // Naming each argument moves it into the task, where a guard lives until the commit.
     let held = plan.inputs.iter().map(|input| {

@@ -4,3 +4,4 @@
 mod manual;
 #[cfg(feature = "full")]
 pub mod proxy;
+pub mod timeout;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::ser::{self, Serialize};
 
-use super::writer::{Refusal, Shape, Writer, quote};
+use super::writer::{Shape, WriteError, Writer, quote};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Layout {
@@ -32,7 +32,7 @@ impl<'w> Compound<'w> {
         writer: &'w mut Writer,
         layout: Layout,
         variant: Option<&str>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, WriteError> {
         if let Some(variant) = variant {
             writer.open_variant(variant)?;
         }
@@ -52,7 +52,7 @@ impl<'w> Compound<'w> {
         })
     }
 
-    pub(super) fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Refusal> {
+    pub(super) fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WriteError> {
         self.begin_member();
         self.value(value).map(drop)
     }
@@ -82,7 +82,7 @@ impl<'w> Compound<'w> {
     }
 
     /// Writes a value, and extends the current member over it.
-    fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<Shape, Refusal> {
+    fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<Shape, WriteError> {
         let shape = value.serialize(&mut *self.writer)?;
         self.writer.part(shape)?;
         if let Some(member) = self.members.last_mut() {
@@ -92,14 +92,14 @@ impl<'w> Compound<'w> {
         Ok(shape)
     }
 
-    fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Refusal> {
+    fn key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), WriteError> {
         self.element(key)?;
         self.writer.out.push(':');
         Ok(())
     }
 
     /// Writes a struct field's value, and takes the whole field back if that is `None`.
-    fn field_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Refusal> {
+    fn field_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WriteError> {
         if self.value(value)? == Shape::None {
             self.members.pop();
             self.writer.out.truncate(self.members.last().map_or(self.start, |member| member.end));
@@ -107,7 +107,7 @@ impl<'w> Compound<'w> {
         Ok(())
     }
 
-    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<(), Refusal> {
+    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<(), WriteError> {
         if self.layout == Layout::Json {
             self.shape = value.serialize(&mut *self.writer)?;
             return Ok(());
@@ -138,13 +138,13 @@ macro_rules! lists {
     ($($trait:ident::$method:ident)*) => {$(
         impl ser::$trait for Compound<'_> {
             type Ok = Shape;
-            type Error = Refusal;
+            type Error = WriteError;
 
-            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Refusal> {
+            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WriteError> {
                 self.element(value)
             }
 
-            fn end(self) -> Result<Shape, Refusal> {
+            fn end(self) -> Result<Shape, WriteError> {
                 Ok(self.close())
             }
         }
@@ -162,18 +162,18 @@ macro_rules! structs {
     ($($trait:ident)*) => {$(
         impl ser::$trait for Compound<'_> {
             type Ok = Shape;
-            type Error = Refusal;
+            type Error = WriteError;
 
-            fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), Refusal> {
+            fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), WriteError> {
                 self.field(name, value)
             }
 
             // `skip_serializing_if` must not hide an absent part of a key.
-            fn skip_field(&mut self, _: &'static str) -> Result<(), Refusal> {
+            fn skip_field(&mut self, _: &'static str) -> Result<(), WriteError> {
                 self.writer.part(Shape::None)
             }
 
-            fn end(self) -> Result<Shape, Refusal> {
+            fn end(self) -> Result<Shape, WriteError> {
                 Ok(self.close())
             }
         }
@@ -184,17 +184,17 @@ structs!(SerializeStruct SerializeStructVariant);
 
 impl ser::SerializeMap for Compound<'_> {
     type Ok = Shape;
-    type Error = Refusal;
+    type Error = WriteError;
 
-    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Refusal> {
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), WriteError> {
         self.key(key)
     }
 
-    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Refusal> {
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WriteError> {
         self.value(value).map(drop)
     }
 
-    fn serialize_entry<K, V>(&mut self, key: &K, value: &V) -> Result<(), Refusal>
+    fn serialize_entry<K, V>(&mut self, key: &K, value: &V) -> Result<(), WriteError>
     where
         K: Serialize + ?Sized,
         V: Serialize + ?Sized,
@@ -204,7 +204,7 @@ impl ser::SerializeMap for Compound<'_> {
         if type_name::<K>() == "str" { self.field_value(value) } else { self.serialize_value(value) }
     }
 
-    fn end(self) -> Result<Shape, Refusal> {
+    fn end(self) -> Result<Shape, WriteError> {
         Ok(self.close())
     }
 }

@@ -1,13 +1,12 @@
 //! JSON text as input: its order and spacing leave no trace, and its numbers stay exact.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
-use serde_json::from_str;
 use serde_json::value::RawValue;
 
-use super::writer::{Refusal, Shape, Writer};
+use super::json_tree::{self, Node};
+use super::writer::{Shape, WriteError, Writer};
 
 /// A request body that nothing has parsed yet.
 ///
@@ -48,21 +47,57 @@ impl fmt::Debug for RawBody<'_> {
 }
 
 impl Writer {
-    /// Writes one valid JSON value. Its members come back here through `RawValue`'s `Serialize`.
-    pub(super) fn json(&mut self, json: &str) -> Result<Shape, Refusal> {
-        let written = match json.bytes().next() {
-            Some(b'{') => from_str::<BTreeMap<String, &RawValue>>(json).map(|map| map.serialize(&mut *self)),
-            Some(b'[') => from_str::<Vec<&RawValue>>(json).map(|list| list.serialize(&mut *self)),
-            Some(b'"') => from_str::<String>(json).map(|string| self.string(&string)),
-            Some(b'n') => return Ok(self.null(Shape::Hollow)),
-            Some(b't' | b'f') => return self.word(json),
-            _ if json.contains(['.', 'e', 'E']) => {
-                return self.float(scientific(json).as_deref().unwrap_or(json));
+    /// Writes one valid JSON value.
+    pub(super) fn json(&mut self, json: &str) -> Result<Shape, WriteError> {
+        self.json_node(&json_tree::parse(json).ok_or(WriteError::Custom)?)
+    }
+
+    fn json_node(&mut self, node: &Node<'_>) -> Result<Shape, WriteError> {
+        match node {
+            Node::Scalar(text) => self.json_scalar(text),
+            Node::Verbatim(text) => self.word(text),
+            Node::TooDeep => Err(WriteError::TooDeep),
+            Node::List(items) => self.json_members(['[', ']'], items.iter().map(|item| (None, item))),
+            Node::Object(members) => self
+                .json_members(['{', '}'], members.iter().map(|(name, value)| (Some(name.as_str()), value))),
+        }
+    }
+
+    fn json_members<'n>(
+        &mut self,
+        [opening, closing]: [char; 2],
+        members: impl ExactSizeIterator<Item = (Option<&'n str>, &'n Node<'n>)>,
+    ) -> Result<Shape, WriteError> {
+        let shape = Shape::of_length(members.len());
+        self.open(opening)?;
+        for (index, (quoted_name, value)) in members.enumerate() {
+            if index > 0 {
+                self.out.push(',');
             }
-            _ => return self.word(if json == "-0" { "0" } else { json }),
-        };
-        // Half a surrogate pair is valid JSON and no Rust string, so it counts as it was written.
-        written.unwrap_or_else(|_| self.word(json))
+            if let Some(quoted_name) = quoted_name {
+                self.reserve(quoted_name.len())?;
+                self.out.extend([quoted_name, ":"]);
+                self.part(if quoted_name == "\"\"" { Shape::Empty } else { Shape::Filled })?;
+            }
+            let shape = self.json_node(value)?;
+            self.part(shape)?;
+        }
+        self.close(closing);
+        Ok(shape)
+    }
+
+    fn json_scalar(&mut self, json: &str) -> Result<Shape, WriteError> {
+        match json.bytes().next() {
+            Some(b'"') => match serde_json::from_str::<String>(json) {
+                Ok(string) => self.string(&string),
+                // Half a surrogate pair is valid JSON and no Rust string, so it counts as it was written.
+                Err(_) => self.word(json),
+            },
+            Some(b'n') => Ok(self.null(Shape::Unit)),
+            Some(b't' | b'f') => self.word(json),
+            _ if json.contains(['.', 'e', 'E']) => self.float(scientific(json).as_deref().unwrap_or(json)),
+            _ => self.word(if json == "-0" { "0" } else { json }),
+        }
     }
 }
 

@@ -4,14 +4,15 @@
 
 mod compound;
 mod json;
+mod json_tree;
 mod serializer;
 mod writer;
 
 use serde::Serialize;
 
 pub use self::json::RawBody;
-use self::writer::{Refusal, Shape, Writer};
-use crate::fault::ErrorKind;
+use self::writer::{Shape, WriteError, Writer};
+use crate::cause::ErrorKind;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_SCOPE_BYTES: usize = 255;
@@ -33,9 +34,9 @@ pub fn key<T: Serialize + ?Sized>(value: &T) -> Result<Option<String>, ErrorKind
     match identifier(value, MAX_KEY_BYTES) {
         Ok((Shape::Filled, text)) => Ok(Some(text)),
         Ok((Shape::None, _)) => Ok(None),
-        Ok(_) | Err(Refusal::Empty) => Err(ErrorKind::EmptyKey),
-        Err(Refusal::TooLong) => Err(ErrorKind::KeyTooLong),
-        Err(Refusal::Float) => Err(ErrorKind::FloatInKey),
+        Ok(_) | Err(WriteError::Empty) => Err(ErrorKind::EmptyKey),
+        Err(WriteError::TooLong) => Err(ErrorKind::KeyTooLong),
+        Err(WriteError::Float) => Err(ErrorKind::FloatInKey),
         Err(other) => Err(other.into()),
     }
 }
@@ -44,9 +45,9 @@ pub fn key<T: Serialize + ?Sized>(value: &T) -> Result<Option<String>, ErrorKind
 pub fn scope<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
     match identifier(value, MAX_SCOPE_BYTES) {
         Ok((shape, text)) if shape == Shape::Filled || is_unit::<T>() => Ok(text),
-        Ok(_) | Err(Refusal::Empty) => Err(ErrorKind::EmptyScope),
-        Err(Refusal::TooLong) => Err(ErrorKind::ScopeTooLong),
-        Err(Refusal::Float) => Err(ErrorKind::FloatInScope),
+        Ok(_) | Err(WriteError::Empty) => Err(ErrorKind::EmptyScope),
+        Err(WriteError::TooLong) => Err(ErrorKind::ScopeTooLong),
+        Err(WriteError::Float) => Err(ErrorKind::FloatInScope),
         Err(other) => Err(other.into()),
     }
 }
@@ -63,7 +64,7 @@ fn is_unit<T: ?Sized>() -> bool {
     std::any::type_name::<T>().trim_start_matches('&') == "()"
 }
 
-fn identifier<T: Serialize + ?Sized>(value: &T, limit: usize) -> Result<(Shape, String), Refusal> {
+fn identifier<T: Serialize + ?Sized>(value: &T, limit: usize) -> Result<(Shape, String), WriteError> {
     let mut writer = Writer::strict(limit);
     let shape = value.serialize(&mut writer)?;
     writer.reserve(0)?;

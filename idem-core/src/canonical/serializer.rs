@@ -5,9 +5,9 @@ use std::any::type_name;
 use serde::ser::{Serialize, Serializer};
 
 use super::compound::{Compound, Layout};
-use super::writer::{Refusal, Shape, Writer};
+use super::writer::{Shape, WriteError, Writer};
 
-type Written = Result<Shape, Refusal>;
+type Written = Result<Shape, WriteError>;
 
 macro_rules! words {
     ($($method:ident($type:ty))*) => {$(
@@ -19,7 +19,7 @@ macro_rules! words {
 
 impl<'w> Serializer for &'w mut Writer {
     type Ok = Shape;
-    type Error = Refusal;
+    type Error = WriteError;
     type SerializeSeq = Compound<'w>;
     type SerializeTuple = Compound<'w>;
     type SerializeTupleStruct = Compound<'w>;
@@ -62,17 +62,17 @@ impl<'w> Serializer for &'w mut Writer {
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
         let start = self.out.len();
         match self.wrapped(|writer| value.serialize(writer))? {
-            Shape::None | Shape::Hollow => {
+            Shape::None | Shape::Unit => {
                 self.out.insert_str(start, "some(");
                 self.out.push(')');
-                Ok(Shape::Hollow)
+                Ok(Shape::Unit)
             }
             shape => Ok(shape),
         }
     }
 
     fn serialize_unit(self) -> Written {
-        Ok(self.null(Shape::Hollow))
+        Ok(self.null(Shape::Unit))
     }
 
     fn serialize_unit_struct(self, _: &'static str) -> Written {
@@ -116,15 +116,15 @@ impl<'w> Serializer for &'w mut Writer {
         Ok(compound.close())
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'w>, Refusal> {
+    fn serialize_seq(self, _: Option<usize>) -> Result<Compound<'w>, WriteError> {
         Compound::open(self, Layout::List, None)
     }
 
-    fn serialize_tuple(self, _: usize) -> Result<Compound<'w>, Refusal> {
+    fn serialize_tuple(self, _: usize) -> Result<Compound<'w>, WriteError> {
         Compound::open(self, Layout::List, None)
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Compound<'w>, Refusal> {
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Compound<'w>, WriteError> {
         Compound::open(self, Layout::List, None)
     }
 
@@ -134,15 +134,15 @@ impl<'w> Serializer for &'w mut Writer {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Compound<'w>, Refusal> {
+    ) -> Result<Compound<'w>, WriteError> {
         Compound::open(self, Layout::List, Some(variant))
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'w>, Refusal> {
+    fn serialize_map(self, _: Option<usize>) -> Result<Compound<'w>, WriteError> {
         Compound::open(self, Layout::Map, None)
     }
 
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'w>, Refusal> {
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Compound<'w>, WriteError> {
         // This is how `serde_json` passes on a `RawValue`, and a `Number` under `arbitrary_precision`.
         let layout = if name.starts_with("$serde_json::private::") { Layout::Json } else { Layout::Map };
         Compound::open(self, layout, None)
@@ -154,7 +154,7 @@ impl<'w> Serializer for &'w mut Writer {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Compound<'w>, Refusal> {
+    ) -> Result<Compound<'w>, WriteError> {
         Compound::open(self, Layout::Map, Some(variant))
     }
 }

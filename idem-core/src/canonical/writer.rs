@@ -2,18 +2,18 @@
 
 use std::fmt::{self, Write};
 
-use crate::fault::ErrorKind;
+use crate::cause::ErrorKind;
 
-const MAX_LEVELS: usize = 128;
+pub(super) const MAX_LEVELS: usize = 128;
 /// `Some` and newtypes add no level, but a type can recurse through them alone.
 const MAX_WRAPPERS: usize = 4 * MAX_LEVELS;
 
-/// What a written value amounts to, as far as its container cares.
+/// Whether a written value was absent or empty. Structs leave `None` out, and keys refuse all but `Filled`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     None,
     /// A unit, or `Some` around nothing, such as `Some(None)`.
-    Hollow,
+    Unit,
     /// A string or a collection of length zero.
     Empty,
     Filled,
@@ -26,7 +26,7 @@ impl Shape {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(super) enum WriteError {
     TooDeep,
     TooLong,
     Empty,
@@ -55,25 +55,25 @@ impl Writer {
     }
 
     /// Makes room for `more` bytes, or refuses before an oversized key is copied.
-    pub(super) fn reserve(&mut self, more: usize) -> Result<(), Refusal> {
+    pub(super) fn reserve(&mut self, more: usize) -> Result<(), WriteError> {
         if self.limit.is_some_and(|limit| self.out.len().saturating_add(more) > limit) {
-            return Err(Refusal::TooLong);
+            return Err(WriteError::TooLong);
         }
         self.out.reserve(more);
         Ok(())
     }
 
     /// Checks a value that is part of a larger one.
-    pub(super) fn part(&mut self, shape: Shape) -> Result<(), Refusal> {
+    pub(super) fn part(&mut self, shape: Shape) -> Result<(), WriteError> {
         if self.limit.is_some() && shape != Shape::Filled {
-            return Err(Refusal::Empty);
+            return Err(WriteError::Empty);
         }
         self.reserve(0)
     }
 
-    pub(super) fn open(&mut self, bracket: char) -> Result<(), Refusal> {
+    pub(super) fn open(&mut self, bracket: char) -> Result<(), WriteError> {
         if self.levels >= MAX_LEVELS {
-            return Err(Refusal::TooDeep);
+            return Err(WriteError::TooDeep);
         }
         self.levels += 1;
         self.out.push(bracket);
@@ -86,7 +86,7 @@ impl Writer {
     }
 
     /// Opens `{"Variant":`, which `close('}')` ends.
-    pub(super) fn open_variant(&mut self, variant: &str) -> Result<(), Refusal> {
+    pub(super) fn open_variant(&mut self, variant: &str) -> Result<(), WriteError> {
         self.open('{')?;
         quote(&mut self.out, variant);
         self.out.push(':');
@@ -95,10 +95,10 @@ impl Writer {
 
     pub(super) fn wrapped(
         &mut self,
-        inner: impl FnOnce(&mut Self) -> Result<Shape, Refusal>,
-    ) -> Result<Shape, Refusal> {
+        inner: impl FnOnce(&mut Self) -> Result<Shape, WriteError>,
+    ) -> Result<Shape, WriteError> {
         if self.wrappers == MAX_WRAPPERS {
-            return Err(Refusal::TooDeep);
+            return Err(WriteError::TooDeep);
         }
         self.wrappers += 1;
         let shape = inner(self)?;
@@ -111,25 +111,25 @@ impl Writer {
         shape
     }
 
-    pub(super) fn word(&mut self, word: impl fmt::Display) -> Result<Shape, Refusal> {
-        write!(self.out, "{word}").map_err(|fmt::Error| Refusal::Custom)?;
+    pub(super) fn word(&mut self, word: impl fmt::Display) -> Result<Shape, WriteError> {
+        write!(self.out, "{word}").map_err(|fmt::Error| WriteError::Custom)?;
         Ok(Shape::Filled)
     }
 
-    pub(super) fn float(&mut self, text: impl fmt::Display) -> Result<Shape, Refusal> {
+    pub(super) fn float(&mut self, text: impl fmt::Display) -> Result<Shape, WriteError> {
         if self.limit.is_some() {
-            return Err(Refusal::Float);
+            return Err(WriteError::Float);
         }
         self.word(text)
     }
 
-    pub(super) fn string(&mut self, value: &str) -> Result<Shape, Refusal> {
+    pub(super) fn string(&mut self, value: &str) -> Result<Shape, WriteError> {
         self.reserve(value.len())?;
         quote(&mut self.out, value);
         Ok(Shape::of_length(value.len()))
     }
 
-    pub(super) fn bytes(&mut self, value: &[u8]) -> Result<Shape, Refusal> {
+    pub(super) fn bytes(&mut self, value: &[u8]) -> Result<Shape, WriteError> {
         self.reserve(2 * value.len() + 3)?;
         self.out.push_str("x\"");
         self.out.extend(value.chunks(4096).map(hex::encode));
@@ -155,22 +155,22 @@ pub(super) fn quote(out: &mut String, value: &str) {
     out.push('"');
 }
 
-impl From<Refusal> for ErrorKind {
-    fn from(refusal: Refusal) -> Self {
-        if refusal == Refusal::TooDeep { Self::TooDeep } else { Self::Unserializable }
+impl From<WriteError> for ErrorKind {
+    fn from(error: WriteError) -> Self {
+        if error == WriteError::TooDeep { Self::TooDeep } else { Self::Unserializable }
     }
 }
 
-impl serde::ser::Error for Refusal {
+impl serde::ser::Error for WriteError {
     // The message may quote the payload, so it is dropped.
     fn custom<T: fmt::Display>(_: T) -> Self {
         Self::Custom
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for WriteError {}
 
-impl fmt::Display for Refusal {
+impl fmt::Display for WriteError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }

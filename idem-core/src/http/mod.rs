@@ -7,8 +7,9 @@ mod reply;
 use std::time::Duration;
 
 pub use self::key::{KEY_HEADER, parse_key, require_key};
-pub use self::problem::{Problem, answer, problem};
-pub use self::reply::{Collector, Reply, decode, encode, into_parts};
+pub(crate) use self::problem::with_retry_after;
+pub use self::problem::{Problem, problem};
+pub use self::reply::{BodyCollector, Reply, decode, encode, into_parts, is_framing};
 use crate::options::OnError;
 
 /// How long a record lives on the web, unless the handler says otherwise.

@@ -1,8 +1,7 @@
 //! idem's own answers.
 
 use super::reply::Reply;
-use crate::fault::{self, ErrorKind};
-use crate::settings;
+use crate::cause::{self, ErrorKind};
 
 /// Why idem answered a request itself. Its words are fixed, so it never shows SQL or a caller's data.
 ///
@@ -70,7 +69,7 @@ impl Problem {
 /// What a client is told of an error.
 pub fn problem(kind: ErrorKind) -> Problem {
     use ErrorKind as Kind;
-    let retryable = fault::is_retryable(kind);
+    let retryable = cause::is_retryable(kind);
     let (status, code, detail) = match kind {
         Kind::MissingKey => (400, "key_missing", "This request needs an idempotency key."),
         Kind::EmptyKey => (400, "key_empty", "The idempotency key, or a part of it, is empty."),
@@ -121,9 +120,8 @@ pub fn problem(kind: ErrorKind) -> Problem {
     Problem { status, code, detail, retryable }
 }
 
-/// The problem in the application's format.
-pub fn answer(problem: &Problem) -> Reply {
-    let reply = (settings::current().problem_format)(problem);
+/// Adds `Retry-After` where a retry may help, unless the reply has one.
+pub(crate) fn with_retry_after(problem: &Problem, reply: Reply) -> Reply {
     if problem.retryable && !reply.has_header("retry-after") {
         reply.header("retry-after", "1")
     } else {

@@ -1,13 +1,35 @@
 //! A whole HTTP response, and its stored form.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::fault::{ErrorKind, Fault};
-use crate::settings;
-use crate::value::Bounded;
+use crate::cause::{Cause, ErrorKind};
+use crate::limits::Limits;
+use crate::value::BoundedBuffer;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// Headers that describe how a body was sent. idem has read the body whole, and sends it in its own way.
+const FRAMING: [&str; 2] = ["transfer-encoding", "trailer"];
+
+/// Headers that belong to one connection (RFC 9110, section 7.6.1) or to one moment, and credentials.
+const NEVER_REPLAYED: [&str; 14] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "upgrade",
+    "date",
+    "authentication-info",
+    "authorization",
+    "cookie",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-authorization",
+    "set-cookie",
+    "set-cookie2",
+];
 
 type Header = (String, Vec<u8>);
 
@@ -53,14 +75,31 @@ pub fn into_parts(reply: Reply) -> (u16, Vec<Header>, Vec<u8>) {
     (reply.status, reply.headers, reply.body)
 }
 
-/// The status, a line for each header but `Set-Cookie`, an empty line, and the body.
-pub fn encode(reply: &Reply) -> Result<Vec<u8>, Fault> {
+/// Whether a header says how the handler's body was framed, and so must not be sent with the collected body.
+pub fn is_framing(name: &str) -> bool {
+    FRAMING.contains(&name)
+}
+
+/// The headers that a replay repeats. `Connection` names further ones that belong to its connection alone.
+fn replayable(headers: &[Header]) -> impl Iterator<Item = &Header> {
+    let connection = headers.iter().filter(|(name, _)| name == "connection");
+    let named: HashSet<_> = connection
+        .flat_map(|(_, value)| value.split(|&byte| byte == b','))
+        .map(|name| name.trim_ascii().to_ascii_lowercase())
+        .collect();
+    headers.iter().filter(move |(name, _)| {
+        !is_framing(name) && !NEVER_REPLAYED.contains(&name.as_str()) && !named.contains(name.as_bytes())
+    })
+}
+
+/// The status, a line for each header that a replay repeats, an empty line, and the body.
+pub fn encode(reply: &Reply) -> Result<Vec<u8>, Cause> {
     let mut stored = format!("{}\n", reply.status).into_bytes();
-    for (name, value) in reply.headers.iter().filter(|(name, _)| name != "set-cookie") {
+    for (name, value) in replayable(&reply.headers) {
         stored.extend([name.as_bytes(), b": ", value, b"\n"].concat());
     }
     if stored.len() > MAX_HEAD_BYTES {
-        return Err(Fault::new(ErrorKind::ResponseTooLarge, "its headers have a fixed limit of 64 KiB"));
+        return Err(Cause::new(ErrorKind::ResponseTooLarge, "its headers have a fixed limit of 64 KiB"));
     }
     stored.push(b'\n');
     stored.extend_from_slice(&reply.body);
@@ -68,9 +107,11 @@ pub fn encode(reply: &Reply) -> Result<Vec<u8>, Fault> {
 }
 
 /// A stored response, marked as a replay.
-pub fn decode(stored: &[u8]) -> Result<Reply, Fault> {
-    let reply = parse(stored)
-        .ok_or_else(|| Fault::new(ErrorKind::RecordUndecodable, "it is not an HTTP response"))?;
+pub fn decode(stored: &[u8]) -> Result<Reply, Cause> {
+    let mut reply = parse(stored)
+        .ok_or_else(|| Cause::new(ErrorKind::RecordUndecodable, "it is not an HTTP response"))?;
+    // Records of the first release hold every header but `Set-Cookie`.
+    reply.headers = replayable(&reply.headers).cloned().collect();
     Ok(reply.header("idempotent-replayed", "true"))
 }
 
@@ -92,29 +133,31 @@ fn split<'a>(bytes: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> 
 
 /// Gathers a response's body, within the limits on its size and its time.
 #[derive(Debug)]
-pub struct Collector {
-    body: Bounded,
+pub struct BodyCollector {
+    body: BoundedBuffer,
     started: Instant,
+    timeout: Duration,
 }
 
-impl Collector {
+impl BodyCollector {
     /// Starts the clock.
-    pub fn start() -> Self {
-        Self { body: Bounded::new(), started: Instant::now() }
+    pub fn start(limits: &Limits) -> Self {
+        let body = BoundedBuffer::new(limits.max_stored_bytes);
+        Self { body, started: Instant::now(), timeout: limits.body_timeout }
     }
 
     /// How long the next chunk may take.
-    pub fn time_left(&self) -> Result<Duration, Fault> {
-        let left = settings::current().body_timeout.checked_sub(self.started.elapsed());
+    pub fn time_left(&self) -> Result<Duration, Cause> {
+        let left = self.timeout.checked_sub(self.started.elapsed());
         left.ok_or_else(|| ErrorKind::ResponseIncomplete.into())
     }
 
     /// Adds a chunk.
-    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Fault> {
+    pub fn push(&mut self, chunk: &[u8]) -> Result<(), Cause> {
         self.body.push(chunk)
     }
 
-    /// Puts the body under `head`.
+    /// Returns the reply with the status and the headers of `head`, and the collected body.
     pub fn finish(self, head: Reply) -> Reply {
         Reply { body: self.body.bytes, ..head }
     }

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::fault::ErrorKind;
+use crate::cause::ErrorKind;
 
 /// The key, or the code of its refusal.
 fn key(line: impl AsRef<[u8]>) -> Result<String, String> {
@@ -87,7 +87,7 @@ fn retry_after_is_sent_exactly_where_a_retry_may_help() {
         (ErrorKind::ReadOnly, 503, true),
         (ErrorKind::Database, 500, false),
     ] {
-        let reply = answer(&problem(kind));
+        let reply = crate::settings::problem_reply(&problem(kind));
         assert_eq!((reply.status(), reply.has_header("retry-after")), (status, retry), "{kind:?}");
     }
 }
@@ -116,7 +116,7 @@ fn statuses_and_codes_are_pinned() {
     ] {
         let problem = problem(kind);
         assert_eq!((problem.status(), problem.code()), (status, code));
-        assert_eq!(problem.is_retryable(), crate::fault::is_retryable(kind));
+        assert_eq!(problem.is_retryable(), crate::cause::is_retryable(kind));
 
         let (_, headers, body) = into_parts(problem.to_problem_json());
         assert_eq!(headers, [("content-type".into(), b"application/problem+json".into())]);
@@ -129,7 +129,7 @@ fn statuses_and_codes_are_pinned() {
 
 #[test]
 fn a_body_is_collected_under_its_head_up_to_the_limit() {
-    let mut collector = Collector::start();
+    let mut collector = BodyCollector::start(&crate::limits::Limits::DEFAULT);
     collector.push(b"ab").unwrap();
     collector.push(b"c").unwrap();
     assert!(!collector.time_left().unwrap().is_zero());

@@ -8,9 +8,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::Serialize;
 use sha2::Sha256;
 
-use crate::fault::{ErrorKind, Fault};
-use crate::intent::Address;
-use crate::{call, canonical};
+use crate::address::Address;
+use crate::cause::{Cause, ErrorKind};
+use crate::{canonical, random};
 
 const MIN_SECRET_BYTES: usize = 32;
 const TAG_BYTES: usize = 16;
@@ -47,19 +47,19 @@ pub struct KeyIssuer {
 impl KeyIssuer {
     /// An issuer with a random secret of at least 32 bytes, whose keys are valid for `window`.
     pub fn new(secret: &[u8], window: Duration) -> Result<Self, IssueError> {
-        Ok(Self { current: Arc::new(mac(secret)?), previous: Arc::new([]), window })
+        Ok(Self { current: Arc::new(new_mac(secret)?), previous: Arc::new([]), window })
     }
 
     /// Also accepts keys signed with another secret, so that secrets can rotate.
     pub fn also_accept(mut self, secret: &[u8]) -> Result<Self, IssueError> {
-        self.previous = self.previous.iter().cloned().chain([mac(secret)?]).collect();
+        self.previous = self.previous.iter().cloned().chain([new_mac(secret)?]).collect();
         Ok(self)
     }
 
     /// A new key for this scope. It is safe in a header, a URL and an HTML attribute.
     pub fn issue<S: Serialize + ?Sized>(&self, scope: &S) -> Result<String, IssueError> {
         let scope = canonical::scope(scope).map_err(IssueError)?;
-        let nonce = call::nonce().map_err(IssueError)?;
+        let nonce = random::nonce().map_err(IssueError)?;
         Ok(self.sign(&scope, &nonce, SystemTime::now()))
     }
 
@@ -67,7 +67,7 @@ impl KeyIssuer {
     fn sign(&self, scope: &str, nonce: &str, now: SystemTime) -> String {
         let issued = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let tag =
-            |parts: &[&str]| hex::encode(&over(&self.current, parts).finalize().into_bytes()[..TAG_BYTES]);
+            |parts: &[&str]| hex::encode(&mac_of(&self.current, parts).finalize().into_bytes()[..TAG_BYTES]);
         let signed = format!("v1.{issued}.{nonce}.{}", tag(&["owner", nonce, scope]));
         format!("{signed}.{}", tag(&["key", &signed]))
     }
@@ -78,13 +78,14 @@ impl KeyIssuer {
         let (signed, signature) =
             token.and_then(|token| token.rsplit_once('.')).ok_or(ErrorKind::ForgedKey)?;
         let mut secrets = std::iter::once(&*self.current).chain(&*self.previous);
-        let secret =
-            secrets.find(|secret| holds(secret, &["key", signed], signature)).ok_or(ErrorKind::ForgedKey)?;
+        let secret = secrets
+            .find(|secret| is_valid_tag(secret, &["key", signed], signature))
+            .ok_or(ErrorKind::ForgedKey)?;
 
         let ["v1", issued, nonce, owner] = signed.split('.').collect::<Vec<_>>()[..] else {
             return Err(ErrorKind::ForgedKey);
         };
-        if !holds(secret, &["owner", nonce, &address.scope], owner) {
+        if !is_valid_tag(secret, &["owner", nonce, &address.scope], owner) {
             return Err(ErrorKind::KeyOfAnotherScope);
         }
 
@@ -99,21 +100,21 @@ impl KeyIssuer {
     }
 }
 
-fn mac(secret: &[u8]) -> Result<Hmac<Sha256>, IssueError> {
+fn new_mac(secret: &[u8]) -> Result<Hmac<Sha256>, IssueError> {
     let mac = Hmac::new_from_slice(secret).ok().filter(|_| secret.len() >= MIN_SECRET_BYTES);
     mac.ok_or(IssueError(ErrorKind::SecretTooShort))
 }
 
-fn over(secret: &Hmac<Sha256>, parts: &[&str]) -> Hmac<Sha256> {
+fn mac_of(secret: &Hmac<Sha256>, parts: &[&str]) -> Hmac<Sha256> {
     secret.clone().chain_update(parts.join("\n"))
 }
 
 /// Compares in constant time. A tag has one spelling, since a second one would be a second key.
-fn holds(secret: &Hmac<Sha256>, parts: &[&str], tag: &str) -> bool {
+fn is_valid_tag(secret: &Hmac<Sha256>, parts: &[&str], tag: &str) -> bool {
     let mut bytes = [0; TAG_BYTES];
     !tag.contains(char::is_uppercase)
         && hex::decode_to_slice(tag, &mut bytes).is_ok()
-        && over(secret, parts).verify_truncated_left(&bytes).is_ok()
+        && mac_of(secret, parts).verify_truncated_left(&bytes).is_ok()
 }
 
 impl fmt::Debug for KeyIssuer {
@@ -135,7 +136,7 @@ impl IssueError {
 
 impl fmt::Display for IssueError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Fault::from(self.0).fmt(f)
+        Cause::from(self.0).fmt(f)
     }
 }
 

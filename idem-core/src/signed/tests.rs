@@ -76,13 +76,17 @@ fn the_issuing_clock_may_run_a_minute_ahead() {
 
 #[test]
 fn a_key_starts_work_for_nine_tenths_of_a_short_ttl() {
-    use crate::{identity::Identity, intent::Intent, options::Options};
+    use crate::{identity::Identity, limits::Limits, new_record::NewRecord, options::Options};
 
     let options = Options { ttl: Some(HOUR), ..Options::default() };
     let may_run = |minutes: u32| {
         let token = issuer(1).sign("7", NONCE, SystemTime::now() - HOUR / 60 * minutes);
         let identity = Identity::new(&token).scope(&7).signed_by(&issuer(1));
-        Intent::new("pay", &options, identity).unwrap().unwrap().may_run().map_err(|fault| fault.kind)
+        NewRecord::new("pay", &options, identity, &Limits::DEFAULT)
+            .unwrap()
+            .unwrap()
+            .may_run()
+            .map_err(|cause| cause.kind)
     };
     assert_eq!([may_run(50), may_run(55)], [Ok(()), Err(ErrorKind::StaleKey)]);
 }

@@ -3,30 +3,31 @@
 use std::time::Duration;
 
 use idem_core::Identity;
-use idem_core::claim::{Backoff, Claimant, Next, Obstacle};
-use idem_core::fault::{self, Conflict, ErrorKind, Fault};
-use idem_core::intent::Intent;
+use idem_core::cause::{self, Cause, Conflict, ErrorKind};
+use idem_core::limits::Limits;
+use idem_core::new_record::NewRecord;
 use idem_core::options::{Isolation, Options, isolation_sql};
-use idem_core::record::{self, Found, RecordKind, Stored};
+use idem_core::record::{self, FoundRecord, RecordKind, Stored};
+use idem_core::retry::{Backoff, Next, Obstacle, Retry};
 
 const AT_ONCE: Result<Next, ErrorKind> = Ok(Next::Retry(Duration::ZERO));
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn intent() -> Intent {
-    Intent::new("pay", &Options::default(), Identity::new("k")).unwrap().unwrap()
+fn new_record() -> NewRecord {
+    NewRecord::new("pay", &Options::default(), Identity::new("k"), &Limits::DEFAULT).unwrap().unwrap()
 }
 
-fn found(kind: &str) -> Found {
-    let fingerprint = intent().fingerprint.map(Vec::from);
-    Found { version: 1, kind: kind.into(), fingerprint, response: b"7".into(), expired: false }
+fn found(kind: &str) -> FoundRecord {
+    let fingerprint = new_record().fingerprint.map(Vec::from);
+    FoundRecord { version: 1, kind: kind.into(), fingerprint, response: b"7".into(), expired: false }
 }
 
-fn next(claimant: &mut Claimant, obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
-    claimant.decide(obstacle, &intent(), nested).map_err(|fault| fault.kind)
+fn next(retry: &mut Retry, obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
+    retry.decide(obstacle, &new_record(), nested).map_err(|cause| cause.kind)
 }
 
 fn first(obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
-    next(&mut Claimant::new(Duration::ZERO), obstacle, nested)
+    next(&mut Retry::new(Duration::ZERO, HOUR), obstacle, nested)
 }
 
 fn pause(next: Result<Next, ErrorKind>) -> Duration {
@@ -50,14 +51,14 @@ fn a_finished_record_of_any_kind_replays() {
 
 #[test]
 fn fingerprints_are_compared_where_both_sides_have_one() {
-    let stored = |fingerprint| Obstacle::Record(Found { fingerprint, ..found("value") });
+    let stored = |fingerprint| Obstacle::Record(FoundRecord { fingerprint, ..found("value") });
     assert_eq!(first(stored(Some(vec![0; 32])), false), Err(ErrorKind::Mismatch));
     assert!(matches!(first(stored(None), false), Ok(Next::Replay(_))));
 
-    let mut unprinted = intent();
+    let mut unprinted = new_record();
     unprinted.fingerprint = None;
     assert!(matches!(
-        Claimant::new(HOUR).decide(stored(Some(vec![0; 32])), &unprinted, false),
+        Retry::new(HOUR, HOUR).decide(stored(Some(vec![0; 32])), &unprinted, false),
         Ok(Next::Replay(_))
     ));
 }
@@ -65,8 +66,11 @@ fn fingerprints_are_compared_where_both_sides_have_one() {
 #[test]
 fn an_unknown_or_unfinished_record_is_an_error_even_when_expired() {
     for expired in [false, true] {
-        let decide = |found, nested| first(Obstacle::Record(Found { expired, ..found }), nested);
-        assert_eq!(decide(Found { version: 2, ..found("value") }, false), Err(ErrorKind::UnknownFormat));
+        let decide = |found, nested| first(Obstacle::Record(FoundRecord { expired, ..found }), nested);
+        assert_eq!(
+            decide(FoundRecord { version: 2, ..found("value") }, false),
+            Err(ErrorKind::UnknownFormat)
+        );
         assert_eq!(decide(found("Value"), false), Err(ErrorKind::UnknownFormat));
         assert_eq!(decide(found("running"), false), Err(ErrorKind::UnfinishedRecord));
         assert_eq!(decide(found("running"), true), Err(ErrorKind::Reentered));
@@ -75,7 +79,7 @@ fn an_unknown_or_unfinished_record_is_an_error_even_when_expired() {
 
 #[test]
 fn only_a_finished_record_expires() {
-    let is_live = |kind, expired| Found { expired, ..found(kind) }.is_live();
+    let is_live = |kind, expired| FoundRecord { expired, ..found(kind) }.is_live();
     assert_eq!(
         [is_live("value", false), is_live("value", true), is_live("running", true)],
         [true, false, true]
@@ -83,36 +87,36 @@ fn only_a_finished_record_expires() {
 }
 
 #[test]
-fn an_expired_record_is_evicted_until_something_else_is_found() {
-    let claimant = &mut Claimant::new(HOUR);
-    assert!(!claimant.evicts());
-    let expired = Found { expired: true, fingerprint: Some(vec![0; 32]), ..found("value") };
-    assert_eq!(next(claimant, Obstacle::Record(expired), false), AT_ONCE);
-    assert!(claimant.evicts());
-    next(claimant, Obstacle::Busy, false).unwrap();
-    assert!(claimant.evicts());
-    next(claimant, Obstacle::Moved, false).unwrap();
-    assert!(!claimant.evicts());
+fn an_expired_record_is_taken_over_until_something_else_is_found() {
+    let retry = &mut Retry::new(HOUR, HOUR);
+    assert!(!retry.takes_over());
+    let expired = FoundRecord { expired: true, fingerprint: Some(vec![0; 32]), ..found("value") };
+    assert_eq!(next(retry, Obstacle::Record(expired), false), AT_ONCE);
+    assert!(retry.takes_over());
+    next(retry, Obstacle::LockTimeout, false).unwrap();
+    assert!(retry.takes_over());
+    next(retry, Obstacle::Changed, false).unwrap();
+    assert!(!retry.takes_over());
 }
 
 #[test]
 fn a_held_key_is_in_flight_once_the_wait_is_over() {
-    assert_eq!(first(Obstacle::Held, false), Err(ErrorKind::InFlight));
-    assert!(!pause(next(&mut Claimant::new(HOUR), Obstacle::Held, true)).is_zero());
+    assert_eq!(first(Obstacle::InFlight, false), Err(ErrorKind::InFlight));
+    assert!(!pause(next(&mut Retry::new(HOUR, HOUR), Obstacle::InFlight, true)).is_zero());
 }
 
 #[test]
 fn contention_is_retried_except_in_a_callers_transaction() {
-    assert_eq!(first(Obstacle::Aborted, false), AT_ONCE);
-    assert!(!pause(first(Obstacle::Busy, false)).is_zero());
-    assert_eq!(first(Obstacle::Aborted, true), Err(ErrorKind::Serialization));
-    assert_eq!(first(Obstacle::Busy, true), Err(ErrorKind::Busy));
+    assert_eq!(first(Obstacle::Serialization, false), AT_ONCE);
+    assert!(!pause(first(Obstacle::LockTimeout, false)).is_zero());
+    assert_eq!(first(Obstacle::Serialization, true), Err(ErrorKind::Serialization));
+    assert_eq!(first(Obstacle::LockTimeout, true), Err(ErrorKind::Busy));
 }
 
 #[test]
 fn the_fourth_retry_in_a_row_pauses() {
-    let claimant = &mut Claimant::new(HOUR);
-    let hurried = [(); 5].map(|()| next(claimant, Obstacle::Moved, false) == AT_ONCE);
+    let retry = &mut Retry::new(HOUR, HOUR);
+    let hurried = [(); 5].map(|()| next(retry, Obstacle::Changed, false) == AT_ONCE);
     assert_eq!(hurried, [true, true, true, false, false]);
 }
 
@@ -137,15 +141,15 @@ fn kinds_tell_conflicts_and_retries_apart() {
         (ErrorKind::OutcomeUnknown, None, true),
         (ErrorKind::Database, None, false),
     ] {
-        assert_eq!((fault::conflict(kind), fault::is_retryable(kind)), (conflict, retryable), "{kind:?}");
+        assert_eq!((cause::conflict(kind), cause::is_retryable(kind)), (conflict, retryable), "{kind:?}");
     }
 }
 
 #[test]
-fn a_fault_reads_as_cause_particulars_and_remedy() {
-    let (cause, remedy) = fault::explain(ErrorKind::Busy);
-    assert_eq!(Fault::from(ErrorKind::Busy).to_string(), format!("{cause}; {remedy}"));
-    assert_eq!(Fault::new(ErrorKind::Busy, "5 s").to_string(), format!("{cause} (5 s); {remedy}"));
+fn a_cause_reads_as_its_words_detail_and_remedy() {
+    let (cause, remedy) = cause::explain(ErrorKind::Busy);
+    assert_eq!(Cause::from(ErrorKind::Busy).to_string(), format!("{cause}; {remedy}"));
+    assert_eq!(Cause::new(ErrorKind::Busy, "5 s").to_string(), format!("{cause} (5 s); {remedy}"));
 }
 
 #[test]

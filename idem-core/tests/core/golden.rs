@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, VecDequ
 use std::time::Duration;
 
 use idem_core::Identity;
+use idem_core::address::Address;
 use idem_core::call;
 use idem_core::canonical::{self, RawBody};
-use idem_core::intent::{Address, Intent};
+use idem_core::limits::Limits;
+use idem_core::new_record::NewRecord;
 use idem_core::options::Options;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -155,14 +157,14 @@ fn json_text_loses_its_order_spacing_and_spelling() {
     pin(raw("{a"), r#"x"7b61""#);
 }
 
-fn intent(identity: Identity) -> Intent {
+fn new_record(identity: Identity) -> NewRecord {
     let options = Options { store_request: true, ttl: Some(Duration::from_secs(2)), ..Options::default() };
-    Intent::new("pay", &options, identity).unwrap().unwrap()
+    NewRecord::new("pay", &options, identity, &Limits::DEFAULT).unwrap().unwrap()
 }
 
 #[test]
 fn arguments_are_a_list_without_the_nones_at_its_end() {
-    let request = |identity| intent(identity).request.unwrap();
+    let request = |identity| new_record(identity).request.unwrap();
     let (new, none) = (|| Identity::new("k"), &None::<u8>);
     assert_eq!(request(new()), "[]");
     assert_eq!(request(new().argument(none)), "[]");
@@ -175,25 +177,28 @@ fn arguments_are_a_list_without_the_nones_at_its_end() {
 /// The digests were computed with `sha256sum`.
 #[test]
 fn the_address_and_its_digests() {
-    let intent = intent(Identity::new(&(7, "ab")).scope("north").argument(&500));
+    let new_record = new_record(Identity::new(&(7, "ab")).scope("north").argument(&500));
     let (scope, operation, key) = (r#""north""#.into(), "pay".into(), r#"[7,"ab"]"#.into());
-    assert_eq!(intent.address, Address { scope, operation, key });
-    assert_eq!(intent.ttl, Some(2_000_000));
+    assert_eq!(new_record.address, Address { scope, operation, key });
+    assert_eq!(new_record.ttl, Some(2_000_000));
 
     // [500]
     assert_eq!(
-        hex::encode(intent.fingerprint.unwrap()),
+        hex::encode(new_record.fingerprint.unwrap()),
         "82678b87fb5a1381041b7a06ce96c047011758c40dddec0ff11b183842c9cc0e"
     );
     // ["north","pay",[7,"ab"]]
-    assert_eq!(hex::encode(intent.address.lock().to_be_bytes()), "4ab25f7762d34a05");
+    assert_eq!(hex::encode(new_record.address.lock().to_be_bytes()), "4ab25f7762d34a05");
     // idem:1:["north","pay",[7,"ab"],"charge"]
-    let downstream = call::new(Some(&intent.address)).unwrap().downstream_key("charge");
+    let downstream = call::new(Some(&new_record.address)).unwrap().downstream_key("charge");
     assert_eq!(downstream, "8953c00da4169ddeb81a7ba2b8d14b73d38d61a219c5c88359274ee14ac7df3e");
 }
 
 #[test]
 fn the_unit_scope_is_null_and_the_unit_request_has_no_fingerprint() {
-    let intent = intent(Identity::new("k").request(&()));
-    assert_eq!((&*intent.address.scope, intent.fingerprint, intent.request), ("null", None, None));
+    let new_record = new_record(Identity::new("k").request(&()));
+    assert_eq!(
+        (&*new_record.address.scope, new_record.fingerprint, new_record.request),
+        ("null", None, None)
+    );
 }

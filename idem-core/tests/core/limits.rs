@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use idem_core::Identity;
 use idem_core::canonical::{self, RawBody};
-use idem_core::fault::ErrorKind::{self, *};
-use idem_core::intent::Intent;
+use idem_core::cause::ErrorKind::{self, *};
+use idem_core::limits::Limits;
+use idem_core::new_record::NewRecord;
 use idem_core::options::Options;
 use serde::{Serialize, Serializer};
 
 fn refusal(name: &str, options: &Options, identity: Identity) -> Option<ErrorKind> {
-    Intent::new(name, options, identity).err().map(|fault| fault.kind)
+    NewRecord::new(name, options, identity, &Limits::DEFAULT).err().map(|cause| cause.kind)
 }
 
 /// How a value fares as a key, and as a scope.
@@ -67,7 +68,7 @@ fn a_json_null_is_not_everyones_scope_and_is_compared_as_a_request() {
 #[test]
 fn only_a_missing_key_may_run_without_a_record() {
     let options = Options { allow_missing_key: true, ..Options::default() };
-    assert!(Intent::new("pay", &options, Identity::new(&None::<u8>)).unwrap().is_none());
+    assert!(NewRecord::new("pay", &options, Identity::new(&None::<u8>), &Limits::DEFAULT).unwrap().is_none());
     assert_eq!(refusal("pay", &options, Identity::new("")), Some(EmptyKey));
     assert_eq!(refusal("pay", &options, Identity::new(&None::<u8>).scope("")), Some(EmptyScope));
 }
@@ -132,8 +133,10 @@ fn a_failing_serializer_shows_no_payload() {
             Err(serde::ser::Error::custom("4242"))
         }
     }
-    let fault = Intent::new("pay", &Options::default(), Identity::new("k").argument(&Failing)).unwrap_err();
-    assert_eq!((fault.kind, fault.detail), (Unserializable, None));
+    let cause =
+        NewRecord::new("pay", &Options::default(), Identity::new("k").argument(&Failing), &Limits::DEFAULT)
+            .unwrap_err();
+    assert_eq!((cause.kind, cause.detail), (Unserializable, None));
 }
 
 #[test]
@@ -157,5 +160,30 @@ fn only_a_stored_request_has_a_size_limit() {
     let storing = Options { store_request: true, ..Options::default() };
     assert_eq!(refusal("pay", &storing, request(4 << 20)), None);
     assert_eq!(refusal("pay", &storing, request((4 << 20) + 1)), Some(RequestTooLarge));
-    assert_eq!(Intent::new("pay", &Options::default(), request(5 << 20)).unwrap().unwrap().request, None);
+    assert_eq!(
+        NewRecord::new("pay", &Options::default(), request(5 << 20), &Limits::DEFAULT)
+            .unwrap()
+            .unwrap()
+            .request,
+        None
+    );
+}
+
+#[test]
+fn a_raw_body_is_read_once_however_deep_it_is() {
+    let body = ["[".repeat(1 << 20), "]".repeat(1 << 20)].concat();
+    let work = allocation_counter::measure(|| {
+        assert_eq!(canonical::text(&RawBody::new(body.as_bytes())), Err(TooDeep));
+    });
+    // Each pass over the body needs a stack of up to its size.
+    assert!(work.bytes_total < 4 * body.len() as u64, "{} bytes allocated", work.bytes_total);
+}
+
+#[test]
+fn a_raw_member_that_is_not_written_may_be_too_deep() {
+    let deep = ["[".repeat(200), "]".repeat(200)].concat();
+    let text = |json: &str| canonical::text(&RawBody::new(json.as_bytes()));
+    assert_eq!(text(&format!(r#"{{"a": {deep}, "a": 1}}"#)), Ok(r#"{"a":1}"#.into()));
+    let verbatim = format!(r#"{{"b": {deep}, "\ud800": 1}}"#);
+    assert_eq!(text(&format!("[ {verbatim} ]")), Ok(format!("[{verbatim}]")));
 }

@@ -6,8 +6,13 @@ use std::sync::mpsc;
 use idem_core::Identity;
 use idem_core::call;
 use idem_core::canonical::RawBody;
-use idem_core::fault::ErrorKind;
-use idem_core::outcome::{Outcome, replay, store};
+use idem_core::cause::ErrorKind;
+use idem_core::limits::Limits;
+use idem_core::outcome::{self, Outcome, Storable, replay};
+
+fn store<T: Storable>(value: T) -> Result<(T, Vec<u8>), idem_core::cause::Cause> {
+    outcome::store(value, Limits::DEFAULT.max_stored_bytes)
+}
 
 #[test]
 fn an_outcome_is_stored_as_its_value() {
@@ -33,16 +38,16 @@ fn what_does_not_read_back_is_refused() {
 #[test]
 fn a_response_may_reach_the_limit_and_not_pass_it() {
     let of =
-        |bytes: usize| store("a".repeat(bytes - 2)).map(|(_, json)| json.len()).map_err(|fault| fault.kind);
+        |bytes: usize| store("a".repeat(bytes - 2)).map(|(_, json)| json.len()).map_err(|cause| cause.kind);
     assert_eq!(of(4 << 20), Ok(4 << 20));
     assert_eq!(of((4 << 20) + 1), Err(ErrorKind::ResponseTooLarge));
 }
 
 #[test]
 fn no_error_or_debug_text_quotes_a_payload() {
-    let fault = replay::<u8>(br#""4242""#).unwrap_err();
-    assert_eq!(fault.kind, ErrorKind::RecordUndecodable);
-    let texts = format!("{fault} {:?} {:?}", Identity::new("4242").argument("4242"), RawBody::new(b"4242"));
+    let cause = replay::<u8>(br#""4242""#).unwrap_err();
+    assert_eq!(cause.kind, ErrorKind::RecordUndecodable);
+    let texts = format!("{cause} {:?} {:?}", Identity::new("4242").argument("4242"), RawBody::new(b"4242"));
     assert!(!texts.contains("4242"), "{texts}");
 }
 

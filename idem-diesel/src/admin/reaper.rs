@@ -1,16 +1,19 @@
 //! Purging in the background.
 
 use std::fmt;
-use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
-use std::sync::{Mutex, PoisonError};
+use std::io::Write;
 use std::time::Duration;
 
-use super::records::purge_until;
+use super::deletes::delete_all;
+use crate::driver::interface::block_on;
+use crate::driver::pool::Pool;
 #[cfg(feature = "async")]
-use crate::AsyncPool;
-use crate::transaction::Loan;
-use crate::wire::block_on;
-use crate::{Error, Pool, connection};
+use crate::driver::{pool::AsyncPool, source::Pooled};
+use crate::error::Error;
+use crate::keys::params::Selection;
+use crate::store::Store;
+use crate::transaction::guard::TransactionGuard;
+use crate::worker;
 
 /// Purges expired records in the background: once at its start, and then at an interval.
 ///
@@ -31,6 +34,7 @@ use crate::{Error, Pool, connection};
 /// ```
 #[must_use]
 pub struct Reaper {
+    store: Store,
     interval: Duration,
     batch_size: u32,
     on_sweep: Box<dyn FnMut(Result<u64, Error>) + Send>,
@@ -39,22 +43,34 @@ pub struct Reaper {
 impl Reaper {
     /// A reaper that sweeps every minute, 1,000 records to a transaction.
     pub fn new() -> Self {
-        Self { interval: Duration::from_secs(60), batch_size: 1000, on_sweep: Box::new(drop) }
+        Self {
+            store: Store::new(),
+            interval: Duration::from_secs(60),
+            batch_size: 1000,
+            on_sweep: Box::new(print_failure),
+        }
     }
 
-    /// The pause between two sweeps.
+    /// Purges this store, in place of the default one.
+    pub fn store(mut self, store: impl Into<Store>) -> Self {
+        self.store = store.into();
+        self
+    }
+
+    /// Sets the pause between two sweeps.
     pub fn interval(mut self, interval: Duration) -> Self {
         self.interval = interval;
         self
     }
 
-    /// How many records one transaction deletes.
+    /// Sets how many records one transaction deletes.
     pub fn batch_size(mut self, batch_size: u32) -> Self {
         self.batch_size = batch_size;
         self
     }
 
-    /// Hears how many records each sweep deleted, or why it failed. The reaper carries on either way.
+    /// Sets a callback that runs after each sweep, with the number of deleted records or the error. The reaper carries
+    /// on either way. Without a callback, it prints each error to standard error.
     pub fn on_sweep(mut self, report: impl FnMut(Result<u64, Error>) + Send + 'static) -> Self {
         self.on_sweep = Box::new(report);
         self
@@ -62,49 +78,37 @@ impl Reaper {
 
     /// Starts a thread of its own.
     pub fn spawn(mut self, pool: impl Pool + Send + 'static) -> std::io::Result<ReaperHandle> {
-        // Nothing is ever sent: dropping the sender is the signal.
-        let (running, stopped) = mpsc::channel::<()>();
-        // `deadpool-diesel` needs the context that it was made in.
-        #[cfg(feature = "deadpool")]
-        let runtime = tokio::runtime::Handle::try_current().ok();
-        let thread = std::thread::Builder::new().name("idem-reaper".into()).spawn(move || {
-            #[cfg(feature = "deadpool")]
-            let _context = runtime.as_ref().map(tokio::runtime::Handle::enter);
-            let stopped = Mutex::new(stopped);
-            let signal = || stopped.lock().unwrap_or_else(PoisonError::into_inner);
-            let stop = || signal().try_recv() != Err(TryRecvError::Empty);
-            loop {
-                let swept = pool.lend(|conn| {
-                    block_on(purge_until(Loan::new(conn, connection::wire).tx(), self.batch_size, &stop))
-                });
-                self.report(swept.map_err(Error::pool).and_then(|swept| swept));
-                if signal().recv_timeout(self.interval) != Err(RecvTimeoutError::Timeout) {
-                    return;
-                }
-            }
-        })?;
-        Ok(ReaperHandle { running, thread })
+        let thread = worker::Thread::spawn("idem-reaper", self.interval, move |should_stop| {
+            let swept = pool.lend(|conn| {
+                let mut guard = TransactionGuard::new(conn);
+                block_on(delete_all(
+                    guard.tx(),
+                    &self.store,
+                    Selection::Expired,
+                    self.batch_size,
+                    should_stop,
+                ))
+            });
+            self.report(swept.map_err(Error::pool).flatten());
+        });
+        thread.map(ReaperHandle)
     }
 
     /// Starts a task on the current tokio runtime. Like `tokio::spawn`, it panics outside one.
     #[cfg(feature = "async")]
-    pub fn spawn_async(mut self, pool: impl AsyncPool + Send + 'static) -> AsyncReaperHandle {
-        let (mut stopped, running) = tokio::sync::oneshot::channel::<()>();
-        let task = tokio::spawn(async move {
-            loop {
-                let swept = async {
-                    let mut conn = pool.checkout().await.map_err(Error::pool)?;
-                    let mut loan = Loan::new(&mut *conn, connection::async_wire);
-                    purge_until(loan.tx(), self.batch_size, &|| stopped.is_closed()).await
+    pub fn spawn_async(self, pool: impl AsyncPool + Send + 'static) -> AsyncReaperHandle {
+        AsyncReaperHandle(worker::Task::spawn(self.interval, (self, pool), |(reaper, pool), should_stop| {
+            Box::pin(async move {
+                let (store, batch_size) = (&reaper.store, reaper.batch_size);
+                let sweep = async {
+                    let mut pooled = Pooled::new(pool);
+                    let mut guard = TransactionGuard::new_async(pooled.check_out().await?);
+                    delete_all(guard.tx(), store, Selection::Expired, batch_size, should_stop).await
                 };
-                let swept = swept.await;
-                self.report(swept);
-                if tokio::time::timeout(self.interval, stopped.closed()).await.is_ok() {
-                    return;
-                }
-            }
-        });
-        AsyncReaperHandle { running, task }
+                let swept = sweep.await;
+                reaper.report(swept);
+            })
+        }))
     }
 
     fn report(&mut self, swept: Result<u64, Error>) {
@@ -122,6 +126,14 @@ impl Reaper {
     }
 }
 
+/// A table that is never purged grows until the disk is full, so a failure must show even where nothing is logged.
+fn print_failure(swept: Result<u64, Error>) {
+    if let Err(error) = swept {
+        // `eprintln!` would panic if the stream is closed.
+        drop(writeln!(std::io::stderr(), "idem's reaper could not purge: {error}"));
+    }
+}
+
 impl Default for Reaper {
     fn default() -> Self {
         Self::new()
@@ -131,6 +143,7 @@ impl Default for Reaper {
 impl fmt::Debug for Reaper {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reaper")
+            .field("store", &self.store)
             .field("interval", &self.interval)
             .field("batch_size", &self.batch_size)
             .finish_non_exhaustive()
@@ -140,17 +153,12 @@ impl fmt::Debug for Reaper {
 /// A reaper's thread. Dropping this stops it too, without waiting.
 #[derive(Debug)]
 #[must_use = "the reaper stops when this is dropped"]
-pub struct ReaperHandle {
-    running: mpsc::Sender<()>,
-    thread: std::thread::JoinHandle<()>,
-}
+pub struct ReaperHandle(worker::Thread);
 
 impl ReaperHandle {
     /// Stops the reaper, and waits for the batch that it is deleting.
     pub fn stop(self) {
-        drop(self.running);
-        // The panic hook has already reported a panic in `on_sweep`.
-        drop(self.thread.join());
+        self.0.stop();
     }
 }
 
@@ -158,16 +166,12 @@ impl ReaperHandle {
 #[cfg(feature = "async")]
 #[derive(Debug)]
 #[must_use = "the reaper stops when this is dropped"]
-pub struct AsyncReaperHandle {
-    running: tokio::sync::oneshot::Receiver<()>,
-    task: tokio::task::JoinHandle<()>,
-}
+pub struct AsyncReaperHandle(worker::Task);
 
 #[cfg(feature = "async")]
 impl AsyncReaperHandle {
     /// Stops the reaper, and waits for the batch that it is deleting.
     pub async fn stop(self) {
-        drop(self.running);
-        drop(self.task.await);
+        self.0.stop().await;
     }
 }

@@ -6,37 +6,32 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use idem_core::outcome::{self, Storable};
 use idem_core::record::{self, RecordKind};
 
-use crate::Error;
-use crate::wire::Row;
+use crate::error::Error;
+use crate::keys::rows::RecordRow;
 
-/// One row of `idem_keys`.
+/// One row of the table of keys.
 #[derive(Clone)]
-pub struct Record(Row);
+pub struct Record(pub(super) RecordRow);
 
 impl Record {
-    pub(super) fn from_row(row: Row) -> Self {
-        Self(row)
-    }
-
     /// The scope, as canonical text.
     pub fn scope(&self) -> &str {
-        self.0.scope.as_deref().unwrap_or_default()
+        &self.0.scope
     }
 
     /// The operation's name.
     pub fn operation(&self) -> &str {
-        self.0.operation.as_deref().unwrap_or_default()
+        &self.0.operation
     }
 
     /// The key, as canonical text.
     pub fn key(&self) -> &str {
-        self.0.idem_key.as_deref().unwrap_or_default()
+        &self.0.key
     }
 
     /// What the record holds. This fails if a later release wrote it.
     pub fn kind(&self) -> Result<RecordKind, Error> {
-        record::kind(self.0.version.unwrap_or_default().into(), self.0.kind.as_deref().unwrap_or_default())
-            .map_err(Error::of)
+        record::kind(self.0.version, &self.0.kind).map_err(Error::of)
     }
 
     /// The SHA-256 of the canonical request, unless the operation compares none.
@@ -62,20 +57,20 @@ impl Record {
 
     /// When the key was claimed, by the database's clock.
     pub fn created_at(&self) -> SystemTime {
-        self.0.created.map_or(UNIX_EPOCH, time)
+        time(self.0.created_at)
     }
 
     /// When the key may run again; `None` is never.
     pub fn expires_at(&self) -> Option<SystemTime> {
-        self.0.expires.map(time)
+        self.0.expires_at.map(time)
     }
 
     /// Whether the record had expired when it was read, by the database's clock.
     pub fn is_expired(&self) -> bool {
-        self.0.expired == Some(true)
+        self.0.is_expired
     }
 
-    /// Where the next page of [`list`](super::records::list) starts.
+    /// Where the next page of [`list`](crate::records::list) starts.
     pub fn cursor(&self) -> Cursor {
         Cursor::new(self.operation(), self.key())
     }

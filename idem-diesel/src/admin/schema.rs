@@ -1,34 +1,21 @@
 //! Creating the table, and checking that it can keep the promise.
 
-use idem_core::fault::{ErrorKind, Fault};
+use idem_core::cause::{Cause, ErrorKind};
 
-use super::read;
+use super::reads::read;
 #[cfg(feature = "async")]
-use crate::AsyncIdemConnection;
-use crate::patience::Patience;
-use crate::transaction::{Loan, Transaction};
-use crate::wire::{Statement, block_on};
-use crate::{Error, IdemConnection, connection, name};
+use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::connection::IdemConnection;
+use crate::driver::interface::block_on;
+use crate::error::Error;
+use crate::keys::schema;
+use crate::protocol::name;
+use crate::store::Store;
+use crate::transaction::busy::BusyRetry;
+use crate::transaction::guard::TransactionGuard;
+use crate::transaction::state::Transaction;
 
-/// The table's DDL, for your own migrations. Each is also a file in the crate's `sql` folder.
-pub mod sql {
-    /// For PostgreSQL.
-    #[doc = concat!("```sql\n", include_str!("../../sql/postgres.sql"), "```")]
-    pub const POSTGRES: &str = include_str!("../../sql/postgres.sql");
-
-    /// For MySQL and MariaDB.
-    #[doc = concat!("```sql\n", include_str!("../../sql/mysql.sql"), "```")]
-    pub const MYSQL: &str = include_str!("../../sql/mysql.sql");
-
-    /// For SQLite.
-    #[doc = concat!("```sql\n", include_str!("../../sql/sqlite.sql"), "```")]
-    pub const SQLITE: &str = include_str!("../../sql/sqlite.sql");
-}
-
-/// Creates the table `idem_keys` in the connection's own schema, unless it is there.
-///
-/// Many processes may call it at once, and with the table ready it needs no right to create one. It also fails if
-/// two functions in the program have the same default name.
+/// Creates the table `idem_keys`, unless it is there. This is [`Store::install`] on the default store.
 ///
 /// ```
 /// # use diesel::prelude::*;
@@ -38,77 +25,99 @@ pub mod sql {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn install(conn: &mut impl IdemConnection) -> Result<(), Error> {
-    block_on(create(Loan::new(conn, connection::wire).tx()))
+    Store::new().install(conn)
 }
 
 /// Like [`install`], on an async connection.
 #[cfg(feature = "async")]
 pub async fn install_async(conn: &mut impl AsyncIdemConnection) -> Result<(), Error> {
-    create(Loan::new(conn, connection::async_wire).tx()).await
+    Store::new().install_async(conn).await
 }
 
-/// Names whatever would void the promise. Call it at start-up.
-///
-/// It finds a missing table, a wrong column, collation or primary key, storage that does not roll back or survive
-/// a crash, and default names that clash. The tables that your bodies write to must be transactional too.
+/// Names whatever would void the promise. This is [`Store::check`] on the default store.
 pub fn check(conn: &mut impl IdemConnection) -> Result<(), Error> {
-    block_on(examine(Loan::new(conn, connection::wire).tx()))
+    Store::new().check(conn)
 }
 
 /// Like [`check`], on an async connection.
 #[cfg(feature = "async")]
 pub async fn check_async(conn: &mut impl AsyncIdemConnection) -> Result<(), Error> {
-    examine(Loan::new(conn, connection::async_wire).tx()).await
+    Store::new().check_async(conn).await
 }
 
-async fn create(mut tx: Transaction<'_>) -> Result<(), Error> {
+impl Store {
+    /// Creates the table, unless it is there. Without a schema in its name, it goes in the connection's own.
+    ///
+    /// Many processes may call this at once, and with the table ready it needs no right to create one.
+    ///
+    /// # Errors
+    ///
+    /// [`WouldHideRecords`](ErrorKind::WouldHideRecords) if calls now reach a table with records in another schema,
+    /// and [`NameClash`](ErrorKind::NameClash) if two functions in the program have the same default name.
+    pub fn install(&self, conn: &mut impl IdemConnection) -> Result<(), Error> {
+        block_on(create(TransactionGuard::new(conn).tx(), self))
+    }
+
+    /// Like [`install`](Self::install), on an async connection.
+    #[cfg(feature = "async")]
+    pub async fn install_async(&self, conn: &mut impl AsyncIdemConnection) -> Result<(), Error> {
+        create(TransactionGuard::new_async(conn).tx(), self).await
+    }
+
+    /// Names whatever would void the promise. Call it at start-up.
+    ///
+    /// It finds a missing table, a wrong column, collation or primary key, storage that does not roll back or survive
+    /// a crash, server settings that calls cannot work under, and default names that clash. The tables that your
+    /// bodies write to must be transactional too.
+    pub fn check(&self, conn: &mut impl IdemConnection) -> Result<(), Error> {
+        block_on(examine(TransactionGuard::new(conn).tx(), self))
+    }
+
+    /// Like [`check`](Self::check), on an async connection.
+    #[cfg(feature = "async")]
+    pub async fn check_async(&self, conn: &mut impl AsyncIdemConnection) -> Result<(), Error> {
+        examine(TransactionGuard::new_async(conn).tx(), self).await
+    }
+}
+
+async fn create(mut tx: Transaction<'_>, store: &Store) -> Result<(), Error> {
     name::check_all().map_err(Error::of)?;
-    let mut patience = Patience::start();
-    let mut failure = None;
+    let (mut retry, mut failure) = (BusyRetry::start(store.limits().busy_timeout), None);
     // Whoever loses a race to create the table finds it there afterwards.
-    while !is_installed(&mut tx).await? {
+    while !read(&mut tx, store, &(), |tx, table, ()| Box::pin(schema::is_installed(tx, table))).await? {
         if let Some(error) = failure {
-            patience.back_off(&mut tx, error).await?;
+            retry.back_off(&mut tx, error).await?;
         }
-        let Err(error) = run_ddl(&mut tx).await else { break };
+        if let Some(name) =
+            read(&mut tx, store, &(), |tx, table, ()| Box::pin(schema::hidden_table(tx, table))).await?
+        {
+            return Err(Error::of(Cause::new(ErrorKind::WouldHideRecords, format!("they are in `{name}`"))));
+        }
+        let Err(error) = run_ddl(&mut tx, store).await else { break };
         failure = Some(tx.fail(error).await);
     }
     Ok(())
 }
 
-async fn is_installed(tx: &mut Transaction<'_>) -> Result<bool, Error> {
-    Ok(!read(tx, Statement::new(tx.dialect().sql().is_installed)).await?.is_empty())
-}
-
-async fn run_ddl(tx: &mut Transaction<'_>) -> Result<(), Error> {
-    let sql = tx.dialect().sql();
-    if sql.ddl_commits && tx.is_nested() {
-        return Err(Error::of(Fault::new(
+async fn run_ddl(tx: &mut Transaction<'_>, store: &Store) -> Result<(), Error> {
+    if tx.backend().commits_on_ddl() && tx.is_nested() {
+        return Err(Error::of(Cause::new(
             ErrorKind::NotInstalled,
             "creating it would commit the open transaction",
         )));
     }
     tx.begin(None).await?;
-    tx.batch(sql.ddl).await?;
-    tx.commit().await
+    tx.batch(&schema::ddl(tx.backend(), store.valid_table()?)).await?;
+    tx.commit(store.limits().busy_timeout).await
 }
 
-async fn examine(mut tx: Transaction<'_>) -> Result<(), Error> {
+async fn examine(mut tx: Transaction<'_>, store: &Store) -> Result<(), Error> {
     name::check_all().map_err(Error::of)?;
-    let sql = tx.dialect().sql();
-    let facts: Vec<_> =
-        read(&mut tx, Statement::new(sql.facts)).await?.into_iter().filter_map(|row| row.fact).collect();
-    if !facts.iter().any(|fact| fact.starts_with("column ")) {
-        return Err(Error::of(ErrorKind::NotInstalled));
+    match read(&mut tx, store, &(), |tx, table, ()| Box::pin(schema::missing_facts(tx, table))).await? {
+        None => Err(Error::of(ErrorKind::NotInstalled)),
+        Some(missing) if missing.is_empty() => Ok(()),
+        Some(missing) => {
+            Err(Error::of(Cause::new(ErrorKind::UnsafeTable, format!("it lacks {}", missing.join("; ")))))
+        }
     }
-    let lacking: Vec<_> = sql
-        .required_facts
-        .iter()
-        .copied()
-        .filter(|&required| !facts.iter().any(|fact| fact == required))
-        .collect();
-    if lacking.is_empty() {
-        return Ok(());
-    }
-    Err(Error::of(Fault::new(ErrorKind::UnsafeTable, format!("it lacks {}", lacking.join("; ")))))
 }

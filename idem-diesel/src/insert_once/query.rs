@@ -56,7 +56,7 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H);
 
-/// A statement, and a clause of the dialect's after it.
+/// A statement, and a clause of the backend's after it.
 #[derive(Debug)]
 pub struct Suffixed<Q>(pub(super) Q, pub(super) &'static str);
 

@@ -37,17 +37,22 @@ use actix_web::http::header::{HeaderName, HeaderValue};
 use actix_web::test::TestRequest;
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
 use idem_core::http::{self, Problem, Reply};
+use idem_core::{OnError, settings};
 /// Makes an actix-web handler idempotent. It takes the options of [`#[idempotent]`](crate::idempotent).
 ///
 /// The body returns any `Responder`. The outward function takes an `HttpRequest` as its last argument, and returns
 /// an `HttpResponse`. An `Err`, or a status from 400 up, commits nothing by default. A plain `fn` runs on the
-/// blocking pool. With `pool`, a call finishes even if its client hangs up.
+/// blocking pool. With `pool`, a call that has its connection finishes even if its client hangs up.
 pub use idem_macros::idempotent_actix as idempotent;
 
+use super::answer::{self, Answered, Wrapper};
+use super::detach::{run_blocking, run_detached};
 pub use super::key::IdempotencyKey;
-use super::{Answered, Wrapper};
-use crate::run::Format;
-use crate::{Error, Name, OnError, Operation};
+use crate::error::Error;
+use crate::operation::builder::Operation;
+use crate::operation::codec::Format;
+use crate::protocol::name::Name;
+use crate::store::Store;
 
 /// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
 ///
@@ -79,27 +84,27 @@ use crate::{Error, Name, OnError, Operation};
 /// # Ok(()) }
 /// ```
 pub fn operation<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
-    super::operation(name.into(), super::replaying())
+    answer::operation(name.into(), answer::replaying())
 }
 
 /// Like [`operation`], but it stores no response, and answers duplicates with a 409.
 pub fn rejecting<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
-    super::operation(name.into(), Format::DONE)
+    answer::operation(name.into(), Format::DONE)
 }
 
 impl<'a> Operation<'a, Answer> {
     /// Chooses what becomes of a failed request by its status. A 5xx is always released.
     pub fn on_error_status(self, choose: impl Fn(StatusCode) -> OnError + Send + Sync + 'a) -> Self {
-        super::on_error(self, move |status| StatusCode::from_u16(status).map_or(OnError::Release, &choose))
+        answer::on_error(self, move |status| StatusCode::from_u16(status).map_or(OnError::Release, &choose))
     }
 }
 
-/// Runs a call in a task of its own, so that it finishes even if the client hangs up.
+/// Runs a call so that it finishes even if the client hangs up, unless it is still waiting for a connection.
 pub async fn detach(call: impl Future<Output = Answer> + 'static) -> HttpResponse {
-    respond(super::join(actix_web::rt::spawn(super::in_span(call))).await)
+    run_detached(call, |call| drop(actix_web::rt::spawn(call))).await.into()
 }
 
-/// Runs a sync call on the blocking pool, where it finishes even if the client hangs up.
+/// Runs a sync call on the blocking pool, where it outlives its client just as under [`detach`].
 ///
 /// Neither a request nor a response of actix's can change threads. So the call gets a copy of the request's
 /// method, URI and headers, and its response loses any extensions.
@@ -117,7 +122,7 @@ where
         (reply, error)
     };
     async {
-        match super::join(super::spawn_blocking(work)).await {
+        match run_blocking(work).await {
             Ok((reply, error)) => response(reply, None, error),
             Err(error) => respond(Err(error)),
         }
@@ -140,8 +145,7 @@ impl Answer {
     where
         Result<T, E>: Responder,
     {
-        let returned_err = result.is_err();
-        Self::read(result.respond_to(request).map_into_boxed_body(), returned_err)
+        Self::within(&Store::new(), request, result)
     }
 
     /// Like [`of`](Self::of), inside [`blocking`].
@@ -152,15 +156,41 @@ impl Answer {
         pollster::block_on(Self::of(request, result))
     }
 
-    fn read(response: HttpResponse, returned_err: bool) -> Pin<Box<dyn Future<Output = Self>>> {
-        let (parts, mut body) = response.into_parts();
+    /// Like [`of`](Self::of), within the limits of the operation's own store.
+    pub fn within<T, E>(
+        store: &Store,
+        request: &HttpRequest,
+        result: Result<T, E>,
+    ) -> Pin<Box<dyn Future<Output = Self>>>
+    where
+        Result<T, E>: Responder,
+    {
+        let returned_err = result.is_err();
+        Self::read(store, result.respond_to(request).map_into_boxed_body(), returned_err)
+    }
+
+    /// Like [`within`](Self::within), inside [`blocking`].
+    pub fn within_blocking<T, E>(store: &Store, request: &HttpRequest, result: Result<T, E>) -> Self
+    where
+        Result<T, E>: Responder,
+    {
+        pollster::block_on(Self::within(store, request, result))
+    }
+
+    fn read(
+        store: &Store,
+        response: HttpResponse,
+        returned_err: bool,
+    ) -> Pin<Box<dyn Future<Output = Self>>> {
+        let (limits, (mut parts, mut body)) = (store.limits(), response.into_parts());
+        parts.headers_mut().retain(|name, _| !http::is_framing(name.as_str()));
         let head = Reply::new(parts.status().as_u16(), []);
         let head = parts
             .headers()
             .iter()
             .fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
         let chunks = futures_util::stream::poll_fn(move |context| Pin::new(&mut body).poll_next(context));
-        Box::pin(async move { Self(Answered::collect(head, returned_err, parts, chunks).await) })
+        Box::pin(async move { Self(Answered::collect(limits, head, returned_err, parts, chunks).await) })
     }
 }
 
@@ -238,8 +268,11 @@ fn parse_key(request: &HttpRequest) -> Result<Option<String>, Problem> {
 }
 
 fn rejection(problem: &Problem) -> actix_web::Error {
-    InternalError::from_response(problem.code().to_owned(), response(http::answer(problem), None, None))
-        .into()
+    InternalError::from_response(
+        problem.code().to_owned(),
+        response(settings::problem_reply(problem), None, None),
+    )
+    .into()
 }
 
 impl FromRequest for IdempotencyKey {

@@ -35,17 +35,22 @@ use axum::http::request::Parts;
 use axum::http::{Extensions, StatusCode};
 use axum::response::{IntoResponse, Response};
 use idem_core::http::{self, Problem, Reply};
+use idem_core::{OnError, settings};
 /// Makes an axum handler idempotent. It takes the options of [`#[idempotent]`](crate::idempotent).
 ///
 /// The body returns anything that is `IntoResponse`, and the outward function an `axum::response::Response`. An
 /// `Err`, or a status from 400 up, commits nothing by default. A plain `fn` runs on the blocking pool. With `pool`,
-/// a call finishes even if its client hangs up. `#[axum::debug_handler]` goes below this attribute.
+/// a call that has its connection finishes even if its client hangs up. `#[axum::debug_handler]` goes below this attribute.
 pub use idem_macros::idempotent_axum as idempotent;
 
+use super::answer::{self, Answered, Wrapper};
+use super::detach::{run_blocking, run_detached};
 pub use super::key::IdempotencyKey;
-use super::{Answered, Wrapper};
-use crate::run::Format;
-use crate::{Name, OnError, Operation};
+use crate::error::Error;
+use crate::operation::builder::Operation;
+use crate::operation::codec::Format;
+use crate::protocol::name::Name;
+use crate::store::Store;
 
 /// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
 ///
@@ -76,38 +81,38 @@ use crate::{Name, OnError, Operation};
 /// # Ok(()) }
 /// ```
 pub fn operation<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
-    super::operation(name.into(), super::replaying())
+    answer::operation(name.into(), answer::replaying())
 }
 
 /// Like [`operation`], but it stores no response, and answers duplicates with a 409.
 pub fn rejecting<'a>(name: impl Into<Name>) -> Operation<'a, Answer> {
-    super::operation(name.into(), Format::DONE)
+    answer::operation(name.into(), Format::DONE)
 }
 
 impl<'a> Operation<'a, Answer> {
     /// Chooses what becomes of a failed request by its status. A 5xx is always released.
     pub fn on_error_status(self, choose: impl Fn(StatusCode) -> OnError + Send + Sync + 'a) -> Self {
-        super::on_error(self, move |status| StatusCode::from_u16(status).map_or(OnError::Release, &choose))
+        answer::on_error(self, move |status| StatusCode::from_u16(status).map_or(OnError::Release, &choose))
     }
 }
 
-/// Runs a call in a task of its own, so that it finishes even if the client hangs up.
+/// Runs a call so that it finishes even if the client hangs up, unless it is still waiting for a connection.
 pub async fn detach(call: impl Future<Output = Answer> + Send + 'static) -> Response {
-    respond(super::join(tokio::spawn(super::in_span(call))).await)
+    run_detached(call, |call| drop(tokio::spawn(call))).await.into()
 }
 
-/// Runs a sync call on the blocking pool, where it finishes even if the client hangs up.
+/// Runs a sync call on the blocking pool, where it outlives its client just as under [`detach`].
 pub async fn blocking(call: impl FnOnce() -> Answer + Send + 'static) -> Response {
-    respond(super::join(super::spawn_blocking(call)).await)
+    respond(run_blocking(call).await)
 }
 
-fn respond(answer: Result<Answer, crate::Error>) -> Response {
+fn respond(answer: Result<Answer, Error>) -> Response {
     answer.unwrap_or_else(|error| Answer(Answered::Refused(error))).into()
 }
 
 /// A whole response: a handler's, a replay, or one of idem's own.
 ///
-/// idem's own carry their [`Error`](crate::Error) as an extension, for middleware that logs.
+/// idem's own carry their [`Error`] as an extension, for middleware that logs.
 #[must_use]
 pub struct Answer(Answered<Extensions>);
 
@@ -116,8 +121,7 @@ impl Answer {
     pub fn of(
         result: Result<impl IntoResponse, impl IntoResponse>,
     ) -> Pin<Box<dyn Future<Output = Self> + Send>> {
-        let returned_err = result.is_err();
-        Self::read(result.into_response(), returned_err)
+        Self::within(&Store::new(), result)
     }
 
     /// Like [`of`](Self::of), inside [`blocking`].
@@ -125,15 +129,38 @@ impl Answer {
         pollster::block_on(Self::of(result))
     }
 
-    fn read(response: Response, returned_err: bool) -> Pin<Box<dyn Future<Output = Self> + Send>> {
+    /// Like [`of`](Self::of), within the limits of the operation's own store.
+    pub fn within(
+        store: &Store,
+        result: Result<impl IntoResponse, impl IntoResponse>,
+    ) -> Pin<Box<dyn Future<Output = Self> + Send>> {
+        let returned_err = result.is_err();
+        Self::read(store, result.into_response(), returned_err)
+    }
+
+    /// Like [`within`](Self::within), inside [`blocking`].
+    pub fn within_blocking(store: &Store, result: Result<impl IntoResponse, impl IntoResponse>) -> Self {
+        pollster::block_on(Self::within(store, result))
+    }
+
+    fn read(
+        store: &Store,
+        response: Response,
+        returned_err: bool,
+    ) -> Pin<Box<dyn Future<Output = Self> + Send>> {
+        let limits = store.limits();
         let (parts, body) = response.into_parts();
         let head = Reply::new(parts.status.as_u16(), []);
         let head = parts
             .headers
             .iter()
+            .filter(|(name, _)| !http::is_framing(name.as_str()))
             .fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
         Box::pin(async move {
-            Self(Answered::collect(head, returned_err, parts.extensions, body.into_data_stream()).await)
+            Self(
+                Answered::collect(limits, head, returned_err, parts.extensions, body.into_data_stream())
+                    .await,
+            )
         })
     }
 }
@@ -175,7 +202,7 @@ impl fmt::Debug for Answer {
 }
 
 /// idem's own answer to an error, for a handler that calls a plain idempotent function.
-impl IntoResponse for crate::Error {
+impl IntoResponse for Error {
     fn into_response(self) -> Response {
         respond(Err(self))
     }
@@ -200,7 +227,7 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
         parse_key(parts)
             .and_then(http::require_key)
             .map(Self)
-            .map_err(|problem| response(http::answer(&problem)))
+            .map_err(|problem| response(settings::problem_reply(&problem)))
     }
 }
 
@@ -208,6 +235,8 @@ impl<S: Sync> OptionalFromRequestParts<S> for IdempotencyKey {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Response> {
-        parse_key(parts).map(|key| key.map(Self)).map_err(|problem| response(http::answer(&problem)))
+        parse_key(parts)
+            .map(|key| key.map(Self))
+            .map_err(|problem| response(settings::problem_reply(&problem)))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 
-use crate::RawBody;
+use idem_core::RawBody;
 
 /// An extractor, whose `content` is what a retry must repeat.
 #[derive(Debug)]

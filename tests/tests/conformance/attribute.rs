@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use idem_diesel::{Conflict, ErrorKind, Identity, Outcome::Executed, Outcome::Replayed, idempotent};
 
-use crate::harness::{Conn, Db, Reply, kind, wait};
+use crate::harness::{Conn, Db, Reply, Tally, kind, wait};
 
 cases! {
     runs_once_then_replays_or_conflicts,
@@ -93,14 +93,14 @@ fn runs_once_then_replays_or_conflicts(db: &Db) {
         error.to_string(),
         "pledge: this key was used with a different request; send the first request again, or use a new key"
     );
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn a_new_key_runs_the_same_request_again(db: &Db) {
     let conn = &mut *db.connect();
     assert_eq!(compared(db, conn, "a", 500, "").unwrap(), Executed(1));
     assert_eq!(compared(db, conn, "b", 500, "").unwrap(), Executed(2));
-    assert_eq!(db.tally(), (2, 2, 2));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 2, records: 2 });
 }
 
 fn a_map_matches_in_another_process_and_a_reordered_list_does_not(db: &Db) {
@@ -112,7 +112,7 @@ fn a_map_matches_in_another_process_and_a_reordered_list_does_not(db: &Db) {
     }
     db.run_child("retry");
     assert_eq!(kind(order(db, conn, 1, &prices, &["milk", "tea"])), ErrorKind::Mismatch);
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn skipped_arguments_may_change(db: &Db) {
@@ -156,7 +156,7 @@ fn two_consumers_each_run_an_event_once(db: &Db) {
     let conn = &mut *db.connect();
     let replies = [mail, stock, mail, stock].map(|consumer| consumer(db, conn, "E1").unwrap());
     assert_eq!(replies, [Executed(1), Executed(2), Replayed(1), Replayed(2)]);
-    assert_eq!(db.tally(), (2, 2, 2));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 2, records: 2 });
 }
 
 fn scopes_keep_callers_apart(db: &Db) {
@@ -187,11 +187,11 @@ fn a_missing_key_is_refused_unless_it_may_run(db: &Db) {
     let conn = &mut *db.connect();
     let refusals = [None, None, Some("")].map(|key| kind(keyed(db, conn, key)));
     assert_eq!(refusals, [ErrorKind::MissingKey, ErrorKind::MissingKey, ErrorKind::EmptyKey]);
-    assert_eq!(db.tally(), (0, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 0, rows: 0, records: 0 });
 
     assert_eq!([None, None].map(|key| lenient(db, conn, key).unwrap()), [Executed(1), Executed(2)]);
     assert_eq!(kind(lenient(db, conn, Some(""))), ErrorKind::EmptyKey);
-    assert_eq!(db.tally(), (2, 2, 0));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 2, records: 0 });
 }
 
 fn options_reach_the_record(db: &Db) {

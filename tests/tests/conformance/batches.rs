@@ -5,7 +5,7 @@ use std::sync::{Mutex, mpsc};
 use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::{Error, ErrorKind, Identity, OnError, Outcome};
 
-use crate::harness::{Conn, Control, Db, PATIENCE, Reply, pay, race, refusal};
+use crate::harness::{Conn, Control, Db, PATIENCE, Reply, Tally, pay, race, refusal};
 
 cases! {
     a_batch_is_one_transaction_and_shares_records_with_single_calls,
@@ -57,7 +57,7 @@ fn a_batch_is_one_transaction_and_shares_records_with_single_calls(db: &Db) {
     });
     assert_eq!(plain(replies), [Ok(Executed(2)), Ok(Replayed(1)), Ok(Executed(3))]);
     assert_eq!(db.pay(conn, "b").unwrap(), Replayed(3));
-    assert_eq!((consume(db, conn, &[]), db.tally()), (vec![], (3, 3, 3)));
+    assert_eq!((consume(db, conn, &[]), db.tally()), (vec![], Tally { runs: 3, rows: 3, records: 3 }));
 }
 
 fn each_event_has_an_outcome_of_its_own(db: &Db) {
@@ -74,7 +74,7 @@ fn each_event_has_an_outcome_of_its_own(db: &Db) {
         replies,
         [Ok(Executed(2)), Ok(Replayed(2)), mismatch, empty, Ok(Executed(3)), Ok(Executed(4))]
     );
-    assert_eq!(db.tally(), (4, 4, 2));
+    assert_eq!(db.tally(), Tally { runs: 4, rows: 4, records: 2 });
 }
 
 fn a_poison_event_fails_alone(db: &Db) {
@@ -91,7 +91,7 @@ fn a_poison_event_fails_alone(db: &Db) {
         });
     let failed = Err(ErrorKind::Database);
     assert_eq!(plain(replies), [Ok(Executed(1)), failed, Ok(Executed(3)), failed, Ok(Executed(5))]);
-    assert_eq!(db.tally(), (5, 3, 3));
+    assert_eq!(db.tally(), Tally { runs: 5, rows: 3, records: 3 });
     assert_eq!(consume(db, &mut *db.connect(), &["a", "sql"]), [Ok(Replayed(1)), Ok(Executed(6))]);
 }
 
@@ -126,7 +126,7 @@ fn an_event_in_flight_elsewhere_does_not_hold_the_others_up(db: &Db) {
         assert_eq!(replies, [Ok(Executed(1)), Err(ErrorKind::InFlight), Ok(Executed(2))]);
         db.write(conn)
     });
-    assert_eq!((reply.unwrap(), db.tally()), (Executed(3), (3, 3, 3)));
+    assert_eq!((reply.unwrap(), db.tally()), (Executed(3), Tally { runs: 3, rows: 3, records: 3 }));
 }
 
 fn consumers_in_opposite_order_run_each_event_once(db: &Db) {
@@ -174,7 +174,7 @@ fn a_lost_connection_acknowledges_nothing(db: &Db) {
         reply
     });
     assert!(replies.iter().all(|reply| reply.as_ref().is_err_and(Error::is_retryable)), "{replies:?}");
-    assert_eq!(db.tally(), (2, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 0, records: 0 });
 }
 
 fn a_lost_deadlock_acknowledges_only_what_committed(db: &Db) {
@@ -241,5 +241,8 @@ fn hooks_and_stored_errors_work_for_each_event(db: &Db) {
         assert_eq!(results, [Err(Declined(0)), Err(Declined(1)), Err(Declined(2)), Ok(())]);
     }
     assert_eq!(entered.into_inner().unwrap(), [0, 1, 2, 3, 0]);
-    assert_eq!((hooks.try_iter().collect::<Vec<_>>(), db.tally()), (vec![2, 3], (5, 2, 3)));
+    assert_eq!(
+        (hooks.try_iter().collect::<Vec<_>>(), db.tally()),
+        (vec![2, 3], Tally { runs: 5, rows: 2, records: 3 })
+    );
 }

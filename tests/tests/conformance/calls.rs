@@ -1,8 +1,10 @@
 //! `Call`: keys for other systems, and work after the commit.
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc;
 
+use diesel::result::{DatabaseErrorKind::ForeignKeyViolation, Error::DatabaseError};
 use idem_diesel::{Identity, Operation};
 
 use crate::harness::{Conn, Db, pay, refusal};
@@ -12,14 +14,16 @@ cases! {
     downstream_keys_of_different_calls_differ,
     hooks_run_in_order_after_a_real_commit_only,
     hooks_are_dropped_when_the_commit_fails: DeferredConstraints,
+    a_hook_that_panics_costs_no_other_hook,
 }
 
 fn downstream(conn: &mut Conn, name: &'static str, identity: Identity, label: &str, commits: bool) -> String {
     let mut key = None;
-    let _ = conn.run(&Operation::new(name).allow_missing_key(), identity, |_, call| {
+    let result = conn.run(&Operation::new(name).allow_missing_key(), identity, |_, call| {
         key = Some(call.downstream_key(label));
         if commits { Ok(()) } else { Err(refusal()) }
     });
+    assert_eq!(result.is_ok(), commits);
     key.unwrap()
 }
 
@@ -51,7 +55,7 @@ fn downstream_keys_of_different_calls_differ(db: &Db) {
 fn hooks_run_in_order_after_a_real_commit_only(db: &Db) {
     let (conn, (sender, hooks)) = (&mut *db.connect(), mpsc::channel());
     for (attempt, succeeds) in [("fails", false), ("commits", true), ("replays", true)] {
-        let _ = conn.run(&pay(), Identity::new("k"), |conn, call| {
+        let reply = conn.run(&pay(), Identity::new("k"), |conn, call| {
             for hook in [1, 2] {
                 let (sender, mut observer) = (sender.clone(), db.connect());
                 call.after_commit(move || {
@@ -62,6 +66,7 @@ fn hooks_run_in_order_after_a_real_commit_only(db: &Db) {
             }
             db.write(conn).and_then(|reply| if succeeds { Ok(reply) } else { Err(refusal()) })
         });
+        assert_eq!(reply.is_ok(), succeeds);
     }
     assert_eq!(hooks.try_iter().collect::<Vec<_>>(), [("commits", 1, 1), ("commits", 2, 1)]);
 }
@@ -73,5 +78,34 @@ fn hooks_are_dropped_when_the_commit_fails(db: &Db) {
         conn.sql("INSERT INTO refunds VALUES (1)");
         Ok(0.into())
     });
-    assert!(reply.is_err());
+    let error = reply.unwrap_err();
+    assert!(matches!(error.database_error(), Some(DatabaseError(ForeignKeyViolation, _))), "{error:?}");
+    assert_eq!((db.count("refunds"), db.count("idem_keys")), (0, 0));
+}
+
+fn a_hook_that_panics_costs_no_other_hook(db: &Db) {
+    let (conn, (sender, hooks)) = (&mut *db.connect(), mpsc::channel());
+    // The second "a" has to wait for a later transaction, as the first one fails.
+    let events = [("a", "fails"), ("b", "panics"), ("c", "same round"), ("a", "later round")];
+    let batch = || {
+        conn.run_batch(
+            &pay(),
+            &events,
+            |event| Identity::new(event.0),
+            |conn, &(_, role), call| {
+                let sender = sender.clone();
+                if role == "panics" {
+                    call.after_commit(|| resume_unwind(Box::new("the hook's own panic")));
+                }
+                call.after_commit(move || sender.send(role).unwrap());
+                if role == "fails" { Err(refusal()) } else { db.write(conn) }
+            },
+        )
+    };
+    let panic = catch_unwind(AssertUnwindSafe(batch)).unwrap_err();
+    assert_eq!(panic.downcast_ref(), Some(&"the hook's own panic"));
+    assert_eq!(
+        (hooks.try_iter().collect::<Vec<_>>(), db.rows()),
+        (vec!["panics", "same round", "later round"], 3)
+    );
 }

@@ -75,10 +75,13 @@ fn a_pooled_call_dropped_at_any_poll_frees_its_key(db: &Db) {
 fn a_pooled_call_dropped_while_rows_arrive_frees_its_key(db: &Db) {
     let pool = db.pool(1, PATIENCE);
     wait(pool.pay(db, &pay(), "warm", &|| ())).unwrap();
-    let stalled = pool.stall(db, "k", db.server().slow_rows());
-    RUNTIME.block_on(tokio::time::timeout(Duration::from_millis(500), stalled)).unwrap_err();
-    retry(db, &mut *db.connect(), "k");
-    assert_eq!((db.rows(), db.count("idem_keys")), (2, 2));
+    for (key, as_batch) in [("single", false), ("batch", true)] {
+        let stalled = pool.stall(db, key, db.server().slow_rows(), as_batch);
+        RUNTIME.block_on(tokio::time::timeout(Duration::from_millis(500), stalled)).unwrap_err();
+        retry(db, &mut *db.connect(), key);
+        wait(pool.pay(db, &pay(), "warm", &|| ())).unwrap();
+    }
+    assert_eq!((db.rows(), db.count("idem_keys")), (3, 3));
 }
 
 fn a_connection_never_lies_after_a_drop_at_any_poll(db: &Db) {
@@ -116,7 +119,15 @@ fn a_drop_inside_the_callers_transaction_keeps_all_or_nothing(db: &Db) {
         conn.step(Control::Begin);
         conn.sql(&format!("INSERT INTO pledges VALUES ({polls}, 1, 1, {polls})"));
         let ended = ends_within(polls, pay_async(db, conn, &key));
-        let committed = wait(conn.control(Control::Commit)).is_ok();
+        // Only a driver that cannot survive a drop may refuse the commit, and only as a broken connection.
+        let committed = match wait(conn.control(Control::Commit)) {
+            Ok(()) => true,
+            Err(error) => {
+                assert!(!ended && !db.has(Capability::SurvivesCancellation), "{error:?} after {polls} polls");
+                assert_eq!(error, diesel::result::Error::BrokenTransactionManager);
+                false
+            }
+        };
         assert_eq!(
             db.count(&format!("pledges WHERE receipt = {polls}")),
             i64::from(committed),

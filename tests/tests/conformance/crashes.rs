@@ -5,7 +5,7 @@ use std::process::abort;
 
 use idem_diesel::Identity;
 
-use crate::harness::{Db, PATIENCE, pay};
+use crate::harness::{Db, PATIENCE, is_commit, pay};
 
 cases! {
     an_abort_at_any_step_leaves_one_effect_after_the_retry,
@@ -28,7 +28,7 @@ fn an_abort_at_any_step_leaves_one_effect_after_the_retry(db: &Db) {
 fn abort_after(db: &Db, step: &str) {
     let conn = &mut *db.connect();
     if step == "store" {
-        conn.before_each_statement(|sql| abort_if(sql == "COMMIT"));
+        conn.before_each_statement(|sql| abort_if(is_commit(sql)));
     }
     let reply = conn.run(&pay(), Identity::new(step), |conn, call| {
         abort_if(step == "claim");

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use idem_diesel::{ErrorKind, Identity, Operation, Outcome::Executed, Outcome::Replayed};
 
-use crate::harness::{Db, PATIENCE, Reply, kind, pay, race, refusal, spawn};
+use crate::harness::{Db, PATIENCE, Reply, Tally, kind, pay, race, refusal, spawn};
 use crate::races::unless_in_flight;
 
 cases! {
@@ -20,6 +20,7 @@ cases! {
     a_purge_and_a_rival_may_come_between_any_two_statements,
     time_zones_do_not_move_the_expiry: Sessions,
     purgers_spare_live_records_and_live_traffic,
+    in_a_callers_transaction_the_ttl_counts_from_the_calls_end,
 }
 
 fn for_an_hour<'a>() -> Operation<'a, Reply> {
@@ -41,7 +42,7 @@ fn a_failed_takeover_frees_the_key(db: &Db) {
     db.expire_all();
     conn.run(&pay(), Identity::new("k"), |conn, _| db.write(conn).and(Err(refusal()))).unwrap_err();
     assert_eq!(db.pay(&mut *db.connect(), "k").unwrap(), Executed(3));
-    assert_eq!(db.tally(), (3, 2, 1));
+    assert_eq!(db.tally(), Tally { runs: 3, rows: 2, records: 1 });
 }
 
 fn the_ttl_counts_from_the_commit(db: &Db) {
@@ -80,7 +81,7 @@ fn eight_calls_take_an_expired_record_over_once(db: &Db) {
         db.expire_all();
         let values = race(db, 8, |conn, _| unless_in_flight(db.pay(conn, "k")));
         assert_eq!(values.into_iter().flatten().collect::<HashSet<_>>(), [run].into());
-        assert_eq!(db.tally(), (run, run, 1));
+        assert_eq!(db.tally(), Tally { runs: run, rows: run, records: 1 });
     }
 }
 
@@ -109,7 +110,11 @@ fn a_purge_and_a_rival_may_come_between_any_two_statements(db: &Db) {
             drop(conn);
             [ours, rival.join().unwrap()].map(|reply| reply.unwrap().into_inner())
         });
-        assert_eq!((values, db.tally()), ([run; 2], (run, run, 1)), "before statement {gap}");
+        assert_eq!(
+            (values, db.tally()),
+            ([run; 2], Tally { runs: run, rows: run, records: 1 }),
+            "before statement {gap}"
+        );
     }
 }
 
@@ -123,7 +128,7 @@ fn time_zones_do_not_move_the_expiry(db: &Db) {
             assert_eq!(conn.purge(10).unwrap(), 0);
         }
     }
-    assert_eq!(db.tally(), (3, 3, 3));
+    assert_eq!(db.tally(), Tally { runs: 3, rows: 3, records: 3 });
 }
 
 fn purgers_spare_live_records_and_live_traffic(db: &Db) {
@@ -165,5 +170,14 @@ fn purgers_spare_live_records_and_live_traffic(db: &Db) {
     });
     assert_eq!(purged.into_inner().unwrap().iter().sum::<u64>(), 50_000);
     assert_eq!(db.pay(conn, "renewed").unwrap(), Replayed(2));
-    assert_eq!(db.tally(), (db.runs(), db.runs(), db.runs() - 1));
+    assert_eq!(db.tally(), Tally { runs: db.runs(), rows: db.runs(), records: db.runs() - 1 });
+}
+
+fn in_a_callers_transaction_the_ttl_counts_from_the_calls_end(db: &Db) {
+    let conn = &mut *db.connect();
+    conn.step(crate::harness::Control::Begin);
+    db.call(conn, &pay().ttl(Duration::from_millis(20)), Identity::new("k")).unwrap();
+    thread::sleep(Duration::from_millis(30));
+    conn.step(crate::harness::Control::Commit);
+    assert!(conn.lookup("pay", &Identity::new("k")).unwrap().unwrap().is_expired());
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use diesel::result::{DatabaseErrorKind, Error::DatabaseError};
 use idem_diesel::{ErrorKind, Identity, Outcome::Executed, Outcome::Replayed};
 
-use crate::harness::{Conn, Control, Db, Reply, kind, pay, refusal};
+use crate::harness::{Conn, Control, Db, Reply, Tally, kind, pay, refusal};
 
 cases! {
     an_error_keeps_nothing_and_frees_the_key,
@@ -30,10 +30,10 @@ fn write_then(db: &Db, conn: &mut Conn, then: impl FnOnce(&mut Conn) -> Reply) -
 /// Nothing of the one earlier run was kept, and this connection can commit.
 #[track_caller]
 fn assert_retry_commits(db: &Db, conn: &mut Conn) {
-    assert_eq!(db.tally(), (1, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 0, records: 0 });
     assert_eq!(db.pay(conn, "k").unwrap(), Executed(2));
     assert_eq!(db.pay(&mut *db.connect(), "k").unwrap(), Replayed(2));
-    assert_eq!(db.tally(), (2, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
 }
 
 fn an_error_keeps_nothing_and_frees_the_key(db: &Db) {
@@ -54,7 +54,7 @@ fn a_panic_keeps_nothing_and_the_retry_really_commits(db: &Db) {
         return assert_retry_commits(db, conn);
     }
     assert_eq!(kind(db.pay(conn, "k")), ErrorKind::ConnectionLost);
-    assert_eq!(db.tally(), (1, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 0, records: 0 });
     let patient = pay().wait(crate::harness::PATIENCE);
     assert_eq!(db.call(&mut *db.connect(), &patient, Identity::new("k")).unwrap(), Executed(2));
 }
@@ -145,7 +145,7 @@ fn a_connection_that_is_gone_is_a_retryable_error(db: &Db) {
         assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::ConnectionLost, true), "{error:?}");
     }
     assert_eq!(kind(conn.purge(10)), ErrorKind::ConnectionLost);
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn a_connection_lost_in_the_body_keeps_nothing(db: &Db) {
@@ -169,7 +169,7 @@ fn a_read_only_database_is_a_retryable_error(db: &Db) {
     conn.sql(db.server().become_read_only());
     let error = db.pay(conn, "k").unwrap_err();
     assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::ReadOnly, true), "{error:?}");
-    assert_eq!(db.tally(), (0, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 0, rows: 0, records: 0 });
 }
 
 fn the_servers_own_trouble_at_commit_is_an_unknown_outcome(db: &Db) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use idem_diesel::{ErrorKind, Identity, Operation, Outcome::Executed, Outcome::Replayed};
 use serde_json::{Value, json};
 
-use crate::harness::{Db, kind, pay};
+use crate::harness::{Db, Tally, kind, pay};
 
 cases! {
     each_unusable_identity_has_an_error_of_its_own,
@@ -13,6 +13,7 @@ cases! {
     keys_compare_byte_for_byte,
     sql_in_a_key_stays_text,
     a_ttl_has_limits,
+    text_of_any_script_is_stored_unchanged,
 }
 
 fn nested(levels: usize) -> Value {
@@ -42,7 +43,7 @@ fn each_unusable_identity_has_an_error_of_its_own(db: &Db) {
     for name in [String::new(), "n".repeat(256), "a\0b".into()] {
         assert_eq!(kind(db.call(conn, &Operation::new(name), key())), ErrorKind::InvalidName);
     }
-    assert_eq!(db.tally(), (0, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 0, rows: 0, records: 0 });
     assert_eq!(db.call(conn, &pay(), key().argument(&nested(128))).unwrap(), Executed(1));
 }
 
@@ -68,12 +69,12 @@ fn keys_compare_byte_for_byte(db: &Db) {
             let replies = [
                 db.pay(conn, text),
                 db.call(conn, &pay(), Identity::new("k").scope(text)),
-                db.call(conn, &Operation::new(text), Identity::new("k")),
+                db.call(conn, &Operation::new(text).store(crate::harness::store()), Identity::new("k")),
             ];
             assert_eq!(replies.map(|reply| reply.unwrap().is_replay()), [is_replay; 3], "{text}");
         }
     }
-    assert_eq!(db.tally(), (30, 30, 30));
+    assert_eq!(db.tally(), Tally { runs: 30, rows: 30, records: 30 });
 }
 
 fn sql_in_a_key_stays_text(db: &Db) {
@@ -92,7 +93,7 @@ fn sql_in_a_key_stays_text(db: &Db) {
 
     let statements: Vec<_> = statements.try_iter().collect();
     assert!(statements.len() > 3 && !statements.concat().contains("marker"), "{statements:?}");
-    assert_eq!(db.tally(), (0, 0, 1));
+    assert_eq!(db.tally(), Tally { runs: 0, rows: 0, records: 1 });
 }
 
 fn a_ttl_has_limits(db: &Db) {
@@ -103,4 +104,25 @@ fn a_ttl_has_limits(db: &Db) {
     }
     let replies = [(); 2].map(|()| db.call(conn, &pay().ttl(years(1000)), Identity::new("k")).unwrap());
     assert_eq!(replies, [Executed(1), Replayed(1)]);
+}
+
+fn text_of_any_script_is_stored_unchanged(db: &Db) {
+    let conn = &mut *db.connect();
+    let operation = Operation::<Result<String, idem_diesel::Error>>::new("支払い")
+        .store(crate::harness::store())
+        .store_request();
+    for answer in ["", "another answer"] {
+        for name in ["田中", "佐藤"] {
+            let identity = Identity::new("鍵").scope(name).argument(name);
+            let reply = conn.run(&operation, identity, |_, _| Ok(format!("{name} é🍎{answer}")));
+            assert_eq!(reply.unwrap(), format!("{name} é🍎"));
+        }
+    }
+    // The observer's connection has the usual settings.
+    assert_eq!(
+        db.count(r#"idem_keys WHERE scope = '"田中"' AND idem_key = '"鍵"' AND request = '["田中"]'"#),
+        1
+    );
+    let records = conn.list("佐藤", None, 9).unwrap();
+    assert_eq!((records[0].operation(), records[0].request()), ("支払い", Some(r#"["佐藤"]"#)));
 }

@@ -13,10 +13,14 @@ mod attribute;
 mod batches;
 mod calls;
 mod cancellation;
+mod causes;
+mod cleanup;
 mod crashes;
 mod errors;
 mod expiry;
 mod failures;
+mod growth;
+mod injection;
 mod input;
 mod insert_once;
 mod nesting;
@@ -27,6 +31,7 @@ mod races;
 mod records;
 mod responses;
 mod schema;
+mod store;
 mod stored;
 mod waiting;
 #[cfg(feature = "full")]
@@ -38,10 +43,14 @@ fn main() -> std::process::ExitCode {
         batches::CASES,
         calls::CASES,
         cancellation::CASES,
+        causes::CASES,
+        cleanup::CASES,
         crashes::CASES,
         errors::CASES,
         expiry::CASES,
         failures::CASES,
+        growth::CASES,
+        injection::CASES,
         input::CASES,
         insert_once::CASES,
         nesting::CASES,
@@ -52,6 +61,7 @@ fn main() -> std::process::ExitCode {
         records::CASES,
         responses::CASES,
         schema::CASES,
+        store::CASES,
         stored::CASES,
         waiting::CASES,
         #[cfg(feature = "full")]

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use idem_diesel::{ErrorKind, Identity, Isolation, Outcome::Executed, Outcome::Replayed};
 
-use crate::harness::{Capability, Control, Db, PATIENCE, kind, pay, refusal};
+use crate::harness::{Capability, Control, Db, PATIENCE, Tally, kind, pay, refusal};
 
 cases! {
     a_call_shares_the_fate_of_the_callers_transaction,
@@ -26,9 +26,9 @@ fn a_call_shares_the_fate_of_the_callers_transaction(db: &Db) {
     for (end, run, kept) in [(Control::Rollback, 1, 0), (Control::Commit, 2, 1)] {
         conn.step(Control::Begin);
         assert_eq!([(); 2].map(|()| db.pay(conn, "k").unwrap()), [Executed(run), Replayed(run)]);
-        assert_eq!(db.tally(), (run, 0, 0));
+        assert_eq!(db.tally(), Tally { runs: run, rows: 0, records: 0 });
         conn.step(end);
-        assert_eq!(db.tally(), (run, kept, kept));
+        assert_eq!(db.tally(), Tally { runs: run, rows: kept, records: kept });
     }
 }
 
@@ -45,7 +45,7 @@ fn a_failed_call_leaves_the_callers_transaction_usable(db: &Db) {
     assert_eq!(kind(db.call(conn, &pay(), Identity::new("old").argument(&1))), ErrorKind::Mismatch);
     assert_eq!(db.pay(conn, "k").unwrap(), Executed(4));
     conn.step(Control::Commit);
-    assert_eq!(db.tally(), (4, 3, 2));
+    assert_eq!(db.tally(), Tally { runs: 4, rows: 3, records: 2 });
 }
 
 fn a_panic_never_lets_the_caller_commit_the_bodys_writes(db: &Db) {
@@ -61,7 +61,7 @@ fn a_panic_never_lets_the_caller_commit_the_bodys_writes(db: &Db) {
 
     let committed = crate::harness::wait(conn.control(Control::Commit)).is_ok();
     assert_eq!(committed, !conn.is_async() || db.has(Capability::SurvivesCancellation));
-    assert_eq!(db.tally(), (2, committed.into(), 0));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: committed.into(), records: 0 });
 }
 
 fn a_record_committed_after_the_callers_snapshot_never_runs_again(db: &Db) {
@@ -73,7 +73,7 @@ fn a_record_committed_after_the_callers_snapshot_never_runs_again(db: &Db) {
         Err(error) => assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::Serialization, true)),
     }
     conn.step(Control::Rollback);
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn a_key_stays_in_flight_until_the_caller_commits(db: &Db) {
@@ -94,7 +94,7 @@ fn a_duplicate_in_a_transaction_does_not_block_on_another(db: &Db) {
     first.step(Control::Rollback);
     assert_eq!(db.call(second, &pay().wait(PATIENCE), Identity::new("k")).unwrap(), Executed(2));
     second.step(Control::Commit);
-    assert_eq!(db.tally(), (2, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
 }
 
 fn a_call_in_a_failed_transaction_leaves_it_to_the_caller(db: &Db) {
@@ -103,14 +103,17 @@ fn a_call_in_a_failed_transaction_leaves_it_to_the_caller(db: &Db) {
     conn.execute("SELECT 1 / 0").unwrap_err();
     assert_eq!(kind(db.pay(conn, "k")), ErrorKind::TransactionLost);
     conn.step(Control::Rollback);
-    assert_eq!((db.pay(conn, "k").unwrap(), db.tally()), (Executed(1), (1, 1, 1)));
+    assert_eq!(
+        (db.pay(conn, "k").unwrap(), db.tally()),
+        (Executed(1), Tally { runs: 1, rows: 1, records: 1 })
+    );
 }
 
 fn calls_nest(db: &Db) {
     let conn = &mut *db.connect();
     let failed =
         conn.run(&pay(), Identity::new("outer"), |conn, _| db.pay(conn, "inner").and(Err(refusal())));
-    assert_eq!((kind(failed), db.tally()), (ErrorKind::Database, (1, 0, 0)));
+    assert_eq!((kind(failed), db.tally()), (ErrorKind::Database, Tally { runs: 1, rows: 0, records: 0 }));
 
     let outer = conn.run(&pay(), Identity::new("outer"), |conn, _| {
         conn.run(&pay(), Identity::new("failing"), |conn, _| db.write(conn).and(Err(refusal()))).unwrap_err();
@@ -118,7 +121,7 @@ fn calls_nest(db: &Db) {
     });
     assert_eq!(outer.unwrap(), Executed(3));
     assert_eq!(db.pay(conn, "inner").unwrap(), Replayed(3));
-    assert_eq!(db.tally(), (3, 1, 2));
+    assert_eq!(db.tally(), Tally { runs: 3, rows: 1, records: 2 });
 }
 
 fn a_call_that_calls_itself_is_refused(db: &Db) {
@@ -130,7 +133,7 @@ fn a_call_that_calls_itself_is_refused(db: &Db) {
         db.write(conn)
     });
     assert_eq!(outer.unwrap(), Executed(1));
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn the_bodys_own_transaction_is_a_savepoint(db: &Db) {
@@ -144,7 +147,7 @@ fn the_bodys_own_transaction_is_a_savepoint(db: &Db) {
         Ok(0.into())
     });
     reply.unwrap();
-    assert_eq!(db.tally(), (2, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
 }
 
 fn isolation_and_hooks_are_errors_in_a_callers_transaction(db: &Db) {
@@ -158,7 +161,7 @@ fn isolation_and_hooks_are_errors_in_a_callers_transaction(db: &Db) {
     });
     assert_eq!(kind(hooked), ErrorKind::AfterCommitInTransaction);
     conn.step(Control::Commit);
-    assert_eq!(db.tally(), (1, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 0, records: 0 });
 }
 
 fn the_test_transaction_counts_as_none(db: &Db) {
@@ -172,5 +175,5 @@ fn the_test_transaction_counts_as_none(db: &Db) {
         })
     });
     assert_eq!(replies.map(Result::unwrap), [Executed(1), Replayed(1)]);
-    assert_eq!((hooks.iter().count(), db.tally()), (1, (1, 0, 0)));
+    assert_eq!((hooks.iter().count(), db.tally()), (1, Tally { runs: 1, rows: 0, records: 0 }));
 }

@@ -1,19 +1,21 @@
 //! Connections that idem checks out itself.
 
-use std::sync::{Barrier, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use idem_diesel::{ErrorKind, Identity, Outcome::Executed, Outcome::Replayed, Reaper};
 
-use crate::harness::{Db, PATIENCE, pay, spawn, wait};
+use crate::harness::{Db, PATIENCE, Tally, pay, spawn, wait};
 
 cases! {
     a_pooled_call_runs_and_replays: Pool,
+    pooled_batches_run_and_replay: Pool,
     an_exhausted_pool_is_a_retryable_error: Pool,
     waiting_duplicates_leave_the_pool_to_others: Pool & ManyWriters,
     a_panic_leaves_no_poisoned_connection_in_the_pool: Pool,
     the_reaper_sweeps_until_it_is_stopped: Pool,
+    a_failing_reaper_is_never_silent: Pool,
 }
 
 fn a_pooled_call_runs_and_replays(db: &Db) {
@@ -22,7 +24,17 @@ fn a_pooled_call_runs_and_replays(db: &Db) {
         [(); 2].map(|()| wait(pool.pay(db, &pay(), "k", &|| ())).unwrap()),
         [Executed(1), Replayed(1)]
     );
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
+}
+
+fn pooled_batches_run_and_replay(db: &Db) {
+    let pool = db.pool(1, PATIENCE);
+    let replies = wait(pool.pay_all(db, &["a", "b", "a"]));
+    assert_eq!(
+        replies.map(|replies| replies.into_iter().map(Result::unwrap).collect::<Vec<_>>()),
+        [[Executed(1), Executed(2), Replayed(1)], [Executed(3), Executed(3), Replayed(3)]]
+    );
+    assert_eq!(db.tally(), Tally { runs: 3, rows: 3, records: 4 });
 }
 
 fn an_exhausted_pool_is_a_retryable_error(db: &Db) {
@@ -37,29 +49,28 @@ fn an_exhausted_pool_is_a_retryable_error(db: &Db) {
     while let Err(error) = wait(pool.pay(db, &pay(), "first", &exhaust)) {
         assert_eq!(error.kind(), ErrorKind::PoolUnavailable);
     }
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn waiting_duplicates_leave_the_pool_to_others(db: &Db) {
-    let (pool, patient, started) = (db.pool(10, PATIENCE), pay().wait(PATIENCE), Barrier::new(33));
+    let (pool, patient) = (db.pool(10, PATIENCE), pay().wait(PATIENCE));
     thread::scope(|scope| {
         let mut duplicates = Vec::new();
         // The first call ends only after the unrelated one, which would starve if the waiters held connections.
         let first = db.connect().run(&pay(), Identity::new("k"), |conn, _| {
-            let duplicate = || {
-                started.wait();
-                wait(pool.pay(db, &patient, "k", &|| ()))
-            };
+            let duplicate = || wait(pool.pay(db, &patient, "k", &|| ()));
             duplicates.extend((0..32).map(|_| spawn(scope, duplicate)));
-            started.wait();
-            thread::sleep(Duration::from_millis(200));
+            // A pool of ten lends this often only if the waiters give their connections back.
+            while pool.checkouts() < 100 {
+                thread::yield_now();
+            }
             assert_eq!(wait(pool.pay(db, &pay(), "unrelated", &|| ())).unwrap(), Executed(1));
             db.write(conn)
         });
         assert_eq!(first.unwrap(), Executed(2));
         assert!(duplicates.into_iter().all(|duplicate| duplicate.join().unwrap().unwrap() == Replayed(2)));
     });
-    assert_eq!(db.tally(), (2, 2, 2));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 2, records: 2 });
 }
 
 fn a_panic_leaves_no_poisoned_connection_in_the_pool(db: &Db) {
@@ -67,7 +78,7 @@ fn a_panic_leaves_no_poisoned_connection_in_the_pool(db: &Db) {
     let panics = || wait(pool.pay(db, &patient, "k", &|| std::panic::resume_unwind(Box::new(()))));
     assert!(thread::scope(|scope| spawn(scope, panics).join()).is_err());
     assert_eq!(wait(pool.pay(db, &patient, "k", &|| ())).unwrap(), Executed(1));
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn the_reaper_sweeps_until_it_is_stopped(db: &Db) {
@@ -99,4 +110,14 @@ fn the_reaper_sweeps_until_it_is_stopped(db: &Db) {
 
     // Stopping does not wait for the interval.
     pool.reap(Reaper::new().interval(Duration::from_hours(24)))();
+}
+
+fn a_failing_reaper_is_never_silent(db: &Db) {
+    if Db::role().is_some() {
+        // The first sweep happens even if the reaper is stopped at once.
+        return db.pool(1, PATIENCE).reap(Reaper::new())();
+    }
+    db.sql("DROP TABLE idem_keys");
+    let errors = String::from_utf8(db.child("reaper").stderr).unwrap();
+    assert!(errors.contains("idem") && errors.contains("call `install`"), "{errors:?}");
 }

@@ -9,7 +9,7 @@ use idem_diesel::{
     Conflict, ErrorKind, Identity, Isolation, Operation, Outcome::Executed, Outcome::Replayed,
 };
 
-use crate::harness::{Capability, Conn, Db, PATIENCE, Reply, kind, pay, race, spawn};
+use crate::harness::{Capability, Conn, Db, PATIENCE, Reply, Tally, kind, pay, race, spawn};
 
 cases! {
     a_duplicate_of_a_running_call_hears_in_flight: ManyWriters,
@@ -52,10 +52,10 @@ fn a_duplicate_of_a_running_call_hears_in_flight(db: &Db) {
 }
 
 fn sixteen_identical_calls_run_one_body_at_each_level(db: &Db) {
-    for (level, run) in LEVELS.into_iter().zip(1..) {
+    for (level, run) in LEVELS.into_iter().filter(|&level| Db::can_write_at(level)).zip(1..) {
         let values = race(db, 16, |conn, _| slowly(db, conn, &pay().isolation(level), &format!("{level:?}")));
         assert_eq!(values.into_iter().flatten().collect::<HashSet<_>>(), [run].into());
-        assert_eq!(db.tally(), (run, run, run));
+        assert_eq!(db.tally(), Tally { runs: run, rows: run, records: run });
     }
 }
 
@@ -71,7 +71,7 @@ fn sixteen_connections_run_each_key_once_at_each_level(db: &Db) {
             let values: HashSet<_> = histories.iter().filter_map(|history| history[key]).collect();
             assert_eq!(values.len(), 1);
         }
-        assert_eq!(db.tally(), (total, total, total));
+        assert_eq!(db.tally(), Tally { runs: total, rows: total, records: total });
     }
 }
 
@@ -85,7 +85,7 @@ fn no_decision_reads_the_servers_words(db: &Db) {
             slowly(db, conn, &pay().isolation(level), &format!("{level:?}"));
         }
     });
-    assert_eq!(db.tally(), (3, 3, 3));
+    assert_eq!(db.tally(), Tally { runs: 3, rows: 3, records: 3 });
 
     let conn = &mut *db.connect();
     conn.sql(db.server().speak_german());
@@ -111,7 +111,7 @@ fn unrelated_serializable_calls_do_not_conflict(db: &Db) {
         })
     });
     assert!(replies.iter().all(Result::is_ok), "{replies:?}");
-    assert_eq!(db.tally(), (8, 8, 8));
+    assert_eq!(db.tally(), Tally { runs: 8, rows: 8, records: 8 });
 }
 
 fn the_isolation_level_holds_for_one_call(db: &Db) {
@@ -134,13 +134,16 @@ fn the_isolation_level_holds_for_one_call(db: &Db) {
 fn a_deadlock_in_the_body_is_retryable_and_not_retried(db: &Db) {
     let replies = deadlock(db, |conn, key, body| conn.run(&pay(), Identity::new(key), |conn, _| body(conn)));
     let errors: Vec<_> = replies.into_iter().filter_map(Result::err).map(|error| error.kind()).collect();
-    assert_eq!((errors, db.tally()), (vec![ErrorKind::Serialization], (2, 1, 1)));
+    assert_eq!(
+        (errors, db.tally()),
+        (vec![ErrorKind::Serialization], Tally { runs: 2, rows: 1, records: 1 })
+    );
 
     let conn = &mut *db.connect();
     for key in ["1", "2"] {
         db.call(conn, &pay().wait(PATIENCE), Identity::new(key)).unwrap();
     }
-    assert_eq!(db.tally(), (3, 2, 2));
+    assert_eq!(db.tally(), Tally { runs: 3, rows: 2, records: 2 });
 }
 
 /// Has `call` run two bodies, with the keys "1" and "2", that deadlock.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use idem_diesel::records::{Cursor, Record, RecordKind};
 use idem_diesel::{ErrorKind, Identity, Operation, Outcome::Executed, Outcome::Replayed};
 
-use crate::harness::{Control, Db, kind, pay, spawn};
+use crate::harness::{Control, Db, is_commit, kind, pay, spawn, store};
 
 cases! {
     a_lookup_gives_the_whole_record,
@@ -15,6 +15,7 @@ cases! {
     erasing_goes_on_past_a_record_that_another_deletes: ManyWriters,
     a_purge_deletes_the_expired_in_batches,
     the_manuals_sql_forgets_and_erases,
+    a_purge_needs_no_index_of_a_certain_name: Autocommit,
 }
 
 fn a_lookup_gives_the_whole_record(db: &Db) {
@@ -47,7 +48,7 @@ fn a_scope_is_listed_page_by_page(db: &Db) {
     let conn = &mut *db.connect();
     for scope in ["north", "south"] {
         for (name, key) in [("b", "é"), ("a", "z"), ("b", "a"), ("B", "z"), ("b", "Z")] {
-            db.call(conn, &Operation::new(name), Identity::new(key).scope(scope)).unwrap();
+            db.call(conn, &Operation::new(name).store(store()), Identity::new(key).scope(scope)).unwrap();
         }
     }
     let address = |record: &Record| format!("{} {}", record.operation(), record.key());
@@ -112,9 +113,9 @@ fn a_purge_deletes_the_expired_in_batches(db: &Db) {
     db.call(conn, &pay().ttl(Duration::from_hours(1)), Identity::new("live")).unwrap();
 
     let (sender, commits) = std::sync::mpsc::channel();
-    conn.before_each_statement(move |sql| _ = sender.send(sql == "COMMIT"));
+    conn.before_each_statement(move |sql| _ = sender.send(is_commit(sql)));
     assert_eq!(conn.purge(2).unwrap(), 5);
-    assert_eq!((commits.try_iter().filter(|&is_commit| is_commit).count(), db.count("idem_keys")), (3, 3));
+    assert_eq!((commits.try_iter().filter(|&commits| commits).count(), db.count("idem_keys")), (3, 3));
 }
 
 fn the_manuals_sql_forgets_and_erases(db: &Db) {
@@ -134,4 +135,12 @@ fn the_manuals_sql_forgets_and_erases(db: &Db) {
         (db.count("idem_keys"), db.count("idem_keys WHERE scope = '7' AND idem_key = '\"abd\"'")),
         (1, 1)
     );
+}
+
+fn a_purge_needs_no_index_of_a_certain_name(db: &Db) {
+    db.sql("ALTER TABLE idem_keys DROP INDEX idem_keys_expiry, ADD INDEX by_expiry (expires_at)");
+    let conn = &mut *db.connect();
+    db.pay(conn, "k").unwrap();
+    db.expire_all();
+    assert_eq!((conn.purge(10).unwrap(), db.count("idem_keys")), (1, 0));
 }

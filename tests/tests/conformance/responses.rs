@@ -3,7 +3,7 @@
 use idem_diesel::{Error, ErrorKind, Identity, Operation, Outcome::Replayed, Storable};
 use serde::{Deserialize, Serialize};
 
-use crate::harness::{Conn, Db, kind};
+use crate::harness::{Conn, Db, Tally, kind};
 
 cases! {
     numbers_replay_exactly,
@@ -39,11 +39,11 @@ fn a_response_at_the_limit_replays_and_one_byte_more_commits_nothing(db: &Db) {
     let conn = &mut *db.connect();
     let longest = "x".repeat((4 << 20) - 2);
     assert_eq!(kind(give(db, conn, "k", format!("{longest}x"))), ErrorKind::ResponseTooLarge);
-    assert_eq!(db.tally(), (1, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 0, records: 0 });
 
     give(db, conn, "k", longest.clone()).unwrap();
     assert!(give(db, conn, "k", String::new()).unwrap() == longest);
-    assert_eq!(db.tally(), (2, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
 }
 
 fn a_response_that_does_not_read_back_commits_nothing(db: &Db) {
@@ -51,7 +51,7 @@ fn a_response_that_does_not_read_back_commits_nothing(db: &Db) {
     assert_eq!(kind(give(db, conn, "k", f64::NAN)), ErrorKind::ResponseUnreadable);
     let pairs = std::collections::BTreeMap::from([((1, 2), 3)]);
     assert_eq!(kind(give(db, conn, "k", pairs)), ErrorKind::ResponseUnreadable);
-    assert_eq!(db.tally(), (2, 0, 0));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 0, records: 0 });
 }
 
 fn a_record_that_cannot_be_read_is_an_error_and_no_second_run(db: &Db) {
@@ -72,7 +72,7 @@ fn a_record_that_cannot_be_read_is_an_error_and_no_second_run(db: &Db) {
         db.sql(&format!("UPDATE idem_keys SET {change}"));
         assert_eq!(kind(db.pay(conn, "k")), expected, "{change}");
     }
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn rejecting_stores_no_response(db: &Db) {
@@ -96,5 +96,5 @@ fn rejecting_stores_no_response(db: &Db) {
     replaying(conn, "stored").unwrap();
     assert_eq!(kind(issue(conn, "stored", 1)), ErrorKind::Duplicate);
     assert_eq!(replaying(conn, "stored").unwrap(), Replayed(2));
-    assert_eq!(db.tally(), (2, 2, 2));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 2, records: 2 });
 }

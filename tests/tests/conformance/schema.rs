@@ -12,6 +12,8 @@ cases! {
     installing_never_commits_the_callers_transaction,
     the_plain_sql_makes_a_sound_table,
     the_check_names_what_would_void_the_promise,
+    installing_never_hides_a_table_that_has_records: SearchPath,
+    a_journal_in_memory_is_refused_for_a_file: OneWriter,
 }
 
 fn a_missing_table_is_named_and_the_body_does_not_run(db: &Db) {
@@ -40,6 +42,7 @@ fn installing_again_keeps_the_records(db: &Db) {
     let conn = &mut *db.connect();
     db.pay(conn, "k").unwrap();
     conn.install().unwrap();
+    conn.check().unwrap();
     assert_eq!(db.pay(conn, "k").unwrap(), Replayed(1));
 }
 
@@ -122,4 +125,35 @@ fn the_check_names_what_would_void_the_promise(db: &Db) {
             "{wrong}: {error}"
         );
     }
+}
+
+fn installing_never_hides_a_table_that_has_records(db: &Db) {
+    let (conn, records) = (&mut *db.connect(), db.schema());
+    db.pay(conn, "k").unwrap();
+    conn.sql(&format!("CREATE SCHEMA {records}_role; SET search_path = {records}_role, {records}"));
+    let error = conn.install().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::WouldHideRecords);
+    assert!(error.to_string().contains(&format!("{records}.idem_keys")), "{error}");
+    assert_eq!(db.pay(conn, "k").unwrap(), Replayed(1));
+
+    // A table without records may be hidden, as with a schema for each tenant.
+    db.sql("DELETE FROM idem_keys");
+    conn.install().unwrap();
+    assert_eq!((db.pay(conn, "k").unwrap(), db.count("idem_keys")), (Executed(2), 0));
+    conn.sql(&format!("DROP SCHEMA {records}_role CASCADE"));
+}
+
+fn a_journal_in_memory_is_refused_for_a_file(db: &Db) {
+    db.sql("PRAGMA journal_mode = DELETE");
+    let conn = &mut *db.connect();
+    for mode in ["MEMORY", "OFF"] {
+        conn.sql(&format!("PRAGMA journal_mode = {mode}"));
+        let error = conn.check().unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::UnsafeTable && error.to_string().contains("journal_mode"),
+            "{error}"
+        );
+    }
+    let in_memory = &mut *db.connect_to(":memory:");
+    in_memory.install().and_then(|()| in_memory.check()).unwrap();
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use idem_diesel::{ErrorKind, Identity, Outcome, Outcome::Executed, Outcome::Replayed, Settings};
 
-use crate::harness::{Conn, Control, Db, PATIENCE, Reply, kind, pay, refusal, spawn};
+use crate::harness::{Conn, Control, Db, PATIENCE, Reply, Tally, kind, pay, refusal, spawn};
 
 cases! {
     waiters_replay_the_first_call,
@@ -17,6 +17,8 @@ cases! {
     an_unnamed_error_of_the_claim_is_no_lock_timeout: GapLocks,
     a_locked_database_is_busy_and_no_conflict: OneWriter,
     a_commit_waits_for_readers: OneWriter,
+    a_batch_waits_out_a_lock_on_other_keys: GapLocks,
+    an_eviction_that_hits_nothing_locks_no_other_key: GapLocks,
 }
 
 /// Runs a first call that ends with `end`, once two duplicates are waiting. Gives their outcomes.
@@ -45,12 +47,12 @@ fn with_waiters(db: &Db, end: impl FnOnce(&mut Conn) -> Reply) -> [Outcome<i64>;
 
 fn waiters_replay_the_first_call(db: &Db) {
     assert_eq!(with_waiters(db, |_| Ok(7.into())), [Replayed(7), Replayed(7)]);
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
 }
 
 fn one_waiter_runs_when_the_first_call_fails(db: &Db) {
     assert_eq!(with_waiters(db, |_| Err(refusal())), [Executed(2), Replayed(2)]);
-    assert_eq!(db.tally(), (2, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
 }
 
 fn a_waiter_runs_when_the_first_call_is_killed(db: &Db) {
@@ -58,7 +60,7 @@ fn a_waiter_runs_when_the_first_call_is_killed(db: &Db) {
         db.kill(conn);
         Ok(7.into())
     });
-    assert_eq!((outcomes, db.tally()), ([Executed(2), Replayed(2)], (2, 1, 1)));
+    assert_eq!((outcomes, db.tally()), ([Executed(2), Replayed(2)], Tally { runs: 2, rows: 1, records: 1 }));
 }
 
 fn a_wait_that_runs_out_is_in_flight(db: &Db) {
@@ -95,7 +97,10 @@ fn a_lock_on_other_keys_is_waited_out(db: &Db) {
     reader.sql("SELECT * FROM idem_keys FOR UPDATE");
     let conn = &mut *committing(db, reader, 2, "INSERT INTO idem_keys");
     conn.sql("SET innodb_lock_wait_timeout = 1");
-    assert_eq!((db.pay(conn, "k").unwrap(), db.tally()), (Executed(1), (1, 1, 1)));
+    assert_eq!(
+        (db.pay(conn, "k").unwrap(), db.tally()),
+        (Executed(1), Tally { runs: 1, rows: 1, records: 1 })
+    );
 }
 
 fn an_unnamed_error_of_the_claim_is_no_lock_timeout(db: &Db) {
@@ -129,5 +134,43 @@ fn a_commit_waits_for_readers(db: &Db) {
         }
     });
     assert_eq!(db.pay(conn, "k").unwrap(), Executed(1));
-    assert_eq!(db.tally(), (1, 1, 1));
+    assert_eq!(db.tally(), Tally { runs: 1, rows: 1, records: 1 });
+}
+
+fn a_batch_waits_out_a_lock_on_other_keys(db: &Db) {
+    let mut reader = db.connect();
+    db.server().begin_with_snapshot(&mut *reader);
+    reader.sql("SELECT * FROM idem_keys FOR UPDATE");
+    let conn = &mut *committing(db, reader, 3, "INSERT INTO");
+    conn.sql("SET innodb_lock_wait_timeout = 1");
+    let replies = conn.run_batch(&pay(), &["a", "b"], Identity::new, |conn, _, _| db.write(conn));
+    assert!(replies.iter().all(Result::is_ok), "{replies:?}");
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 2, records: 2 });
+}
+
+fn an_eviction_that_hits_nothing_locks_no_other_key(db: &Db) {
+    let conn = &mut *db.connect();
+    for key in ["a", "z"] {
+        db.pay(conn, key).unwrap();
+    }
+    db.expire_all();
+    // Just before the takeover, "z" goes, and so the delete locks the gap that "y" falls into.
+    let mut purger = Some(db.connect());
+    conn.before_each_statement(move |sql| {
+        if let Some(mut purger) = purger.take_if(|_| sql.contains("DELETE")) {
+            purger
+                .sql(r#"DELETE FROM idem_keys WHERE (scope, operation, idem_key) = ('null', 'pay', '"z"')"#);
+            // InnoDB removes a deleted row in the background.
+            thread::sleep(Duration::from_millis(300));
+        }
+    });
+    let replies = conn.run_batch(&pay(), &["a", "z"], Identity::new, |conn, &key, _| {
+        let other = &mut *db.connect();
+        other.sql(db.server().short_lock_timeout());
+        other.step(Control::Begin);
+        db.pay(other, &format!("y{key}"))?;
+        other.step(Control::Commit);
+        db.write(conn)
+    });
+    assert!(replies.iter().all(Result::is_ok), "{replies:?}");
 }

@@ -8,6 +8,7 @@ mod clusters;
 mod database;
 mod frozen;
 mod history;
+mod limits;
 mod load;
 mod process;
 mod scenarios;
@@ -19,6 +20,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use idem_tests::timeout::{CASE_TIMEOUT, within};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use crate::database::Kind::{self, Mariadb, Mysql, Postgres, Sqlite};
@@ -34,6 +36,9 @@ const SCENARIOS: &[(&str, Scenario, &[Kind])] = &[
     ("full_disk", scenarios::full_disk, &[Sqlite]),
     ("frozen_worker", frozen::frozen_worker, &[Sqlite, Postgres, Mariadb, Mysql]),
     ("rollback_on_timeout", timeouts::rollback_on_timeout, &[Mariadb]),
+    ("no_more_prepared_statements", limits::no_more_prepared_statements, &[Mariadb, Mysql]),
+    ("a_full_lock_table", limits::many_batches_share_the_lock_table, &[Postgres]),
+    ("an_old_snapshot", limits::deleting_under_an_old_snapshot, &[Postgres, Mariadb, Mysql]),
     ("pgbouncer", clusters::pgbouncer, &[Postgres]),
     ("standby_promoted", clusters::standby_promoted, &[Postgres]),
     ("galera", clusters::galera, &[Mariadb]),
@@ -55,8 +60,10 @@ fn main() -> Result<ExitCode> {
         for &(name, scenario, _) in SCENARIOS.iter().filter(|(.., kinds)| kinds.contains(&kind)) {
             let server = Arc::clone(&server);
             let trial = Trial::test(format!("{kind}::{name}"), move || {
-                let server = server.get_or_init(|| Server::start(kind, &[]).map_err(failed));
-                scenario(server.as_ref().map_err(Failed::clone)?).map_err(failed)
+                within(if is_long() { 10 * CASE_TIMEOUT } else { CASE_TIMEOUT }, move || {
+                    let server = server.get_or_init(|| Server::start(kind, &[]).map_err(failed));
+                    scenario(server.as_ref().map_err(Failed::clone)?).map_err(failed)
+                })
             });
             trials.push(trial.with_ignored_flag(kind == Mysql && std::env::var_os("IDEM_MYSQLD").is_none()));
         }
@@ -68,7 +75,11 @@ fn main() -> Result<ExitCode> {
 
 /// How many faults to cause, in the short run or the long one.
 fn scale(short: usize, long: usize) -> usize {
-    if std::env::var("IDEM_FAULTS").is_ok_and(|length| length == "long") { long } else { short }
+    if is_long() { long } else { short }
+}
+
+fn is_long() -> bool {
+    std::env::var("IDEM_FAULTS").is_ok_and(|length| length == "long")
 }
 
 /// Each stream gives the same numbers in every run. The scheduler still makes each run differ.

@@ -199,3 +199,8 @@ pub async fn download(
         length => stream::iter([chunk(256), chunk(length.parse::<usize>().unwrap() - 256)]).boxed(),
     }))
 }
+
+#[idempotent(key = key, scope = (), name = "upstream", pool = app.pool)]
+pub async fn upstream(app: Shared, key: IdempotencyKey, _conn: &mut AsyncPgConnection) -> Response {
+    respond(200, &crate::service::UPSTREAM_HEADERS, "passed on".into())
+}

@@ -10,7 +10,8 @@ macro_rules! cases {
         mod $framework {$(
             #[test]
             fn $case() {
-                super::$case(&crate::service::Service::start($serve));
+                use idem_tests::timeout::{CASE_TIMEOUT, within};
+                within(CASE_TIMEOUT, || super::$case(&crate::service::Service::start($serve)));
             }
         )*}
     };

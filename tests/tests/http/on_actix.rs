@@ -89,6 +89,7 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
             .route("/form/{account}", post().to(handlers::form))
             .route("/v1/payment_intents", post().to(handlers::vendor))
             .route("/api/payment_orders", post().to(handlers::vendor))
+            .route("/upstream", post().to(handlers::upstream))
             .route("/raw", post().to(handlers::raw))
             .route("/by-payload", post().to(handlers::by_payload))
             .route("/optional", post().to(handlers::optional))

@@ -73,6 +73,7 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
         .route("/form/{account}", post(handlers::form))
         .route("/v1/payment_intents", post(handlers::vendor))
         .route("/api/payment_orders", post(handlers::vendor))
+        .route("/upstream", post(handlers::upstream))
         .route("/raw", post(handlers::raw))
         .route("/by-payload", post(handlers::by_payload))
         .route("/optional", post(handlers::optional))

@@ -8,6 +8,7 @@ cases! {
     a_duplicate_of_a_running_call_is_a_409,
     waiting_duplicates_leave_the_pool_to_others,
     a_call_finishes_when_its_client_hangs_up,
+    a_call_that_has_no_connection_yet_ends_with_its_client,
 }
 
 fn a_duplicate_of_a_running_call_is_a_409(service: &Service) {
@@ -51,4 +52,31 @@ fn a_call_finishes_when_its_client_hangs_up(service: &Service) {
         assert_eq!(service.post(route).key(route).send().gist(), "201 replayed");
     }
     assert_eq!(service.tally(), (2, 2, 2));
+}
+
+fn a_call_that_has_no_connection_yet_ends_with_its_client(service: &Service) {
+    let routes = ["/pay", "/blocking"];
+    let start = |name: &str, count| -> Vec<_> {
+        let request =
+            |(index, route)| service.post(&format!("{route}?holds=true")).key(format!("{name}{index}"));
+        routes.repeat(count).into_iter().enumerate().map(|call| request(call).start()).collect()
+    };
+    // Each pool has ten connections.
+    let running = start("running", 10);
+    until(|| service.tally().0 == 20);
+    let queued = start("queued", 20);
+    until(|| service.app.arrivals.load(SeqCst) == 60 && service.app.pool.status().waiting == 20);
+    drop(queued);
+    until(|| service.app.pool.status().waiting == 0);
+    // By the end of these the server has seen the other clients go too.
+    for _ in 0..20 {
+        assert_eq!(service.post("/pay").send().gist(), "400 key_missing");
+    }
+
+    service.app.gate.close();
+    assert!(running.into_iter().all(|call| call.finish().unwrap().gist() == "201"));
+    for route in routes.repeat(10) {
+        service.post(route).key("last").send();
+    }
+    assert_eq!(service.tally(), (21, 21, 21));
 }

@@ -15,6 +15,7 @@ cases! {
     bodies_replay_byte_for_byte_up_to_the_limit,
     a_rejecting_handler_stores_no_response,
     other_attributes_stack,
+    headers_of_one_connection_and_credentials_are_not_replayed,
 }
 
 fn a_replay_has_the_same_status_headers_and_body_but_no_cookie(service: &Service) {
@@ -131,4 +132,33 @@ fn a_rejecting_handler_stores_no_response(service: &Service) {
 fn other_attributes_stack(service: &Service) {
     let request = service.post("/stacked").key("k");
     assert_eq!([request.send().gist(), request.send().gist()], ["201", "201 replayed"]);
+}
+
+fn headers_of_one_connection_and_credentials_are_not_replayed(service: &Service) {
+    const NEVER_REPLAYED: [&str; 7] = [
+        "transfer-encoding",
+        "keep-alive",
+        "x-hop",
+        "trailer",
+        "upgrade",
+        "authorization",
+        "authentication-info",
+    ];
+    let request = service.post("/upstream").key("k");
+    let first = request.send();
+    assert_eq!((first.gist(), &*first.body), ("200".into(), &b"passed on"[..]));
+    assert_eq!((first.header("transfer-encoding"), first.header("authorization")), (vec![], vec!["secret"]));
+    assert_eq!(service.count("idem_keys WHERE encode(response, 'escape') ~ 'secret|date|hop|chunked'"), 0);
+
+    // The first release stored them all.
+    let lines = crate::service::UPSTREAM_HEADERS.map(|(name, value)| format!("{name}: {value}\n")).concat();
+    for change in ["response".into(), format!("'200\n{lines}\npassed on'")] {
+        service.sql(&format!("UPDATE idem_keys SET response = {change}"));
+        let replay = request.send();
+        assert_eq!((replay.gist(), &*replay.body), ("200 replayed".into(), &b"passed on"[..]));
+        assert_eq!(
+            (replay.header("x-kept"), NEVER_REPLAYED.map(|name| replay.header(name)).concat()),
+            (vec!["1"], vec![])
+        );
+    }
 }

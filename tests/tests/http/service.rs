@@ -25,6 +25,20 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const SECRET: &[u8] = &[1; 32];
 pub const OLD_SECRET: &[u8] = &[2; 32];
 
+/// What a handler that passes on another server's response may send.
+pub const UPSTREAM_HEADERS: [(&str, &str); 10] = [
+    ("transfer-encoding", "chunked"),
+    ("connection", "keep-alive, X-Hop"),
+    ("keep-alive", "timeout=5"),
+    ("x-hop", "1"),
+    ("trailer", "digest"),
+    ("upgrade", "h2c"),
+    ("date", "Mon, 01 Jan 2001 00:00:00 GMT"),
+    ("authorization", "secret"),
+    ("authentication-info", "secret"),
+    ("x-kept", "1"),
+];
+
 /// Serves until the sender is dropped.
 pub type Serve = fn(TcpListener, Arc<App>, oneshot::Receiver<()>);
 

@@ -3,10 +3,10 @@
 use diesel::connection::Instrumentation;
 use diesel::prelude::*;
 use futures_util::future::BoxFuture;
-use idem_diesel::records::{self, Cursor, Record};
+use idem_diesel::records::{Cursor, Record};
 use idem_diesel::{
     AsyncHandle, AsyncIdemConnection, Call, Error, Fallible, Handle, IdemConnection, Identity, Insertion,
-    Operation,
+    Operation, Store,
 };
 
 use super::wait;
@@ -48,6 +48,8 @@ pub trait Session: Send {
     fn send<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<()>>;
     /// Reads the column `n`.
     fn fetch<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Vec<i64>>>;
+    /// Reads the first row of a stream, and drops the rest.
+    fn fetch_first<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Option<i64>>>;
     fn control(&mut self, step: Control) -> BoxFuture<'_, QueryResult<()>>;
     fn insert_once(&mut self, pledge: Pledge) -> BoxFuture<'_, Result<Insertion<Pledge>, Error>>;
     fn instrument(&mut self, instrumentation: Box<dyn Instrumentation>);
@@ -69,24 +71,28 @@ impl AsyncIdemConnection for &mut Conn {
     }
 }
 
-/// Makes a method of each pair of idem's functions that take a connection first.
+/// Makes two methods of each pair of a store's: one for the variant's store, and one for any.
 macro_rules! either {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $sync:path, $async:path;)*) => {$(
-        pub fn $name(mut self: &mut Self, $($argument: $type),*) -> Result<$result, Error> {
-            if self.is_async() { wait($async(&mut self, $($argument),*)) } else { $sync(&mut self, $($argument),*) }
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $async:ident, $in_store:ident;)*) => {$(
+        pub fn $name(&mut self, $($argument: $type),*) -> Result<$result, Error> {
+            self.$in_store(&super::store(), $($argument),*)
+        }
+
+        pub fn $in_store(mut self: &mut Self, store: &Store, $($argument: $type),*) -> Result<$result, Error> {
+            if self.is_async() { wait(store.$async(&mut self, $($argument),*)) } else { store.$name(&mut self, $($argument),*) }
         }
     )*};
 }
 
 impl Conn {
     either! {
-        install() -> () = idem_diesel::install, idem_diesel::install_async;
-        check() -> () = idem_diesel::check, idem_diesel::check_async;
-        lookup(name: &str, identity: &Identity) -> Option<Record> = records::lookup, records::lookup_async;
-        list(scope: &str, after: Option<Cursor>, limit: u32) -> Vec<Record> = records::list, records::list_async;
-        forget(name: &str, identity: &Identity) -> bool = records::forget, records::forget_async;
-        erase_scope(scope: &str) -> u64 = records::erase_scope, records::erase_scope_async;
-        purge(batch_size: u32) -> u64 = records::purge, records::purge_async;
+        install() -> () = install_async, install_in;
+        check() -> () = check_async, check_in;
+        lookup(name: &str, identity: &Identity) -> Option<Record> = lookup_async, lookup_in;
+        list(scope: &str, after: Option<Cursor>, limit: u32) -> Vec<Record> = list_async, list_in;
+        forget(name: &str, identity: &Identity) -> bool = forget_async, forget_in;
+        erase_scope(scope: &str) -> u64 = erase_scope_async, erase_scope_in;
+        purge(batch_size: u32) -> u64 = purge_async, purge_in;
     }
 
     pub fn is_async(&mut self) -> bool {
@@ -99,6 +105,11 @@ impl Conn {
         identity: Identity,
         body: impl FnOnce(&mut Self, &Call) -> R,
     ) -> R {
+        if super::variant::CURRENT.get().is_batched {
+            let body = std::cell::Cell::new(Some(body));
+            let body = |conn: &mut Self, _: &_, call: &_| body.take().unwrap()(conn, call);
+            return self.run_batch(operation, &[identity], Identity::clone, body).remove(0);
+        }
         if self.is_async() {
             return wait(operation.run_async(&mut self, identity, async |conn, call| body(*conn, call)));
         }
@@ -140,6 +151,20 @@ impl Conn {
     #[track_caller]
     pub fn sql(&mut self, sql: &str) {
         self.execute(sql).unwrap();
+    }
+
+    #[track_caller]
+    pub fn sql_if_any(&mut self, sql: &str) {
+        if !sql.is_empty() {
+            self.sql(sql);
+        }
+    }
+
+    /// Gives the text of each statement from now on.
+    pub fn statements(&mut self) -> std::sync::mpsc::Receiver<String> {
+        let (sender, statements) = std::sync::mpsc::channel();
+        self.before_each_statement(move |sql| _ = sender.send(sql.to_owned()));
+        statements
     }
 
     #[track_caller]

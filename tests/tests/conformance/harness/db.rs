@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
-use idem_diesel::{Identity, Operation};
+use idem_diesel::{Identity, Isolation, Operation};
 use tempfile::TempDir;
 
 use super::driver::Driver;
 use super::pool::Builder;
-use super::{Capability, Conn, Lender, Reply, Server, pay, wait};
+use super::{Capability, Conn, Lender, Reply, Server, pay, variant, wait};
 
 const ROLE: &str = "IDEM_CHILD_ROLE";
 const PARENT_URL: &str = "IDEM_CHILD_URL";
@@ -31,6 +31,14 @@ pub struct Db {
     runs: AtomicI64,
     /// A second connection, which sees only what was committed.
     observer: Mutex<Box<Conn>>,
+}
+
+/// Entries into the usual body, its committed rows, and committed records.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub runs: i64,
+    pub rows: i64,
+    pub records: i64,
 }
 
 enum Home {
@@ -57,8 +65,11 @@ impl Db {
             if driver.server == Server::Sqlite {
                 observer.sql("PRAGMA journal_mode = WAL");
             }
+            let variant = variant::CURRENT.get();
+            observer.sql_if_any(variant.before_tables);
             observer.sql(TABLES);
             observer.install().unwrap();
+            observer.sql_if_any(variant.after_tables);
         }
         Self { driver, pool, case, url, home, runs: AtomicI64::new(0), observer: Mutex::new(observer) }
     }
@@ -78,6 +89,7 @@ impl Db {
 
     pub fn has(&self, capability: Capability) -> bool {
         self.driver.has(capability)
+            && (capability != Capability::LongRaces || variant::CURRENT.get().name.is_empty())
     }
 
     pub fn schema(&self) -> &str {
@@ -90,7 +102,9 @@ impl Db {
     }
 
     pub fn connect_to(&self, url: &str) -> Box<Conn> {
-        connect(self.driver, url)
+        let mut conn = connect(self.driver, url);
+        conn.sql_if_any(variant::CURRENT.get().session);
+        conn
     }
 
     pub fn pool(&self, size: u32, timeout: Duration) -> Box<dyn Lender> {
@@ -144,19 +158,29 @@ impl Db {
         self.count("effects")
     }
 
-    /// Runs, committed rows and committed records.
-    pub fn tally(&self) -> (i64, i64, i64) {
-        (self.runs(), self.rows(), self.count("idem_keys"))
+    pub fn tally(&self) -> Tally {
+        Tally { runs: self.runs(), rows: self.rows(), records: self.count("idem_keys") }
     }
 
     #[track_caller]
     pub fn count(&self, rows: &str) -> i64 {
-        self.observer.lock().unwrap().number(&format!("SELECT count(*) AS n FROM {rows}"))
+        self.observer.lock().unwrap().number(&self.in_store(&format!("SELECT count(*) AS n FROM {rows}")))
     }
 
     #[track_caller]
     pub fn sql(&self, sql: &str) {
-        self.observer.lock().unwrap().sql(sql);
+        self.observer.lock().unwrap().sql(&self.in_store(sql));
+    }
+
+    fn in_store(&self, sql: &str) -> String {
+        let quote = self.server().choose('"', '"', '`');
+        let table = variant::CURRENT.get().table;
+        table.map_or_else(|| sql.into(), |table| sql.replace("idem_keys", &format!("{quote}{table}{quote}")))
+    }
+
+    /// A log of statements cannot record a write under READ COMMITTED.
+    pub fn can_write_at(level: Isolation) -> bool {
+        level != Isolation::ReadCommitted || !variant::CURRENT.get().session.contains("binlog_format")
     }
 
     pub fn expire_all(&self) {

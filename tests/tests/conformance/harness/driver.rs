@@ -12,8 +12,9 @@ use super::session::{async_multi, multi};
 use super::{Conn, Server, wait};
 
 /// What some drivers have and others lack.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Capability {
+    Sync,
     Async,
     /// The case runs once for each kind of pool.
     Pool,
@@ -41,6 +42,18 @@ pub enum Capability {
     GapLocks,
     /// A write-ahead log whose position can be read.
     Wal,
+    /// Statements commit on their own unless the session's `autocommit` is off.
+    Autocommit,
+    /// A transaction can be told to fail where it would write a row that changed after its snapshot.
+    SnapshotIsolation,
+    /// The driver gives the answer of a statement whose future was dropped to the next statement.
+    UnreadAnswers,
+    /// A name without a schema is looked up along a path of schemas.
+    SearchPath,
+    /// Plans are cached, and rest on the table's statistics.
+    CachedPlans,
+    /// Another session can cancel a statement, which fails the transaction.
+    Cancellation,
     /// The first driver of each server races at full length. For the others a tenth keeps the suite short.
     LongRaces,
 }
@@ -57,21 +70,36 @@ impl Driver {
     pub fn has(&self, capability: Capability) -> bool {
         use Capability as Has;
         match capability {
+            Has::Sync => !self.is_async,
             Has::Async => self.is_async,
+            Has::SnapshotIsolation => self.server == Server::Mariadb,
+            Has::UnreadAnswers => self.is_async && self.has(Has::Autocommit),
             Has::Pool => !self.pools.is_empty(),
             Has::Sessions | Has::ManyWriters => self.server != Server::Sqlite,
             Has::OneWriter => self.server == Server::Sqlite,
             Has::DeferredConstraints | Has::TransactionalDdl | Has::SurvivesCancellation => {
                 matches!(self.server, Server::Sqlite | Server::Postgres)
             }
-            Has::FailureAborts | Has::AdvisoryLocks | Has::Wal => self.server == Server::Postgres,
-            Has::DeadlockEndsAll | Has::GapLocks => matches!(self.server, Server::Mariadb | Server::Mysql),
+            Has::FailureAborts
+            | Has::AdvisoryLocks
+            | Has::Wal
+            | Has::SearchPath
+            | Has::CachedPlans
+            | Has::Cancellation => self.server == Server::Postgres,
+            Has::DeadlockEndsAll | Has::GapLocks | Has::Autocommit => {
+                matches!(self.server, Server::Mariadb | Server::Mysql)
+            }
             Has::LongRaces => ALL
                 .iter()
                 .find(|first| first.server == self.server)
                 .is_some_and(|first| first.name == self.name),
             Has::NeverBlocks => matches!(self.server, Server::Postgres | Server::Mariadb),
         }
+    }
+
+    /// Whether this is the server's own connection type, sync or async.
+    pub fn is_native(&self) -> bool {
+        self.name.trim_start_matches("async-").eq_ignore_ascii_case(&format!("{:?}", self.server))
     }
 
     /// Diesel's MariaDB connections want a scheme of their own.

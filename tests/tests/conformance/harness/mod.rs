@@ -10,21 +10,25 @@ mod pool;
 mod driver;
 mod server;
 mod session;
+mod variant;
 
 use std::process::ExitCode;
 use std::sync::{Barrier, LazyLock};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
-use idem_diesel::{Error, ErrorKind, Operation, Outcome, Settings};
+use idem_diesel::{Error, ErrorKind, Operation, Outcome, Settings, Store};
+use idem_tests::timeout::{CASE_TIMEOUT, within};
 use libtest_mimic::{Arguments, Trial};
 use tokio::runtime::Runtime;
 
 pub use self::conn::{Conn, Control, Pledge};
-pub use self::db::Db;
+pub use self::db::{Db, Tally};
 pub use self::driver::Capability;
+use self::driver::Driver;
 pub use self::pool::Lender;
 pub use self::server::Server;
+use self::variant::Variant;
 
 /// Long enough for a loaded machine, and reached only by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,16 +39,26 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap()
 pub type Reply = Result<Outcome<i64>, Error>;
 
 pub struct Case {
-    pub name: &'static str,
+    pub path: &'static str,
     pub needs: &'static [Capability],
     pub run: fn(&Db),
+}
+
+impl Case {
+    fn name(&self) -> &'static str {
+        self.path.trim_start_matches(concat!(env!("CARGO_CRATE_NAME"), "::"))
+    }
+
+    fn runs_on(&self, driver: &Driver) -> bool {
+        self.needs.iter().all(|&need| driver.has(need))
+    }
 }
 
 /// Lists a module's cases, each with the capabilities that it needs.
 macro_rules! cases {
     ($($case:ident $(: $($need:ident)&+)?,)*) => {
         pub const CASES: &[$crate::harness::Case] = &[$($crate::harness::Case {
-            name: concat!(module_path!(), "::", stringify!($case)),
+            path: concat!(module_path!(), "::", stringify!($case)),
             needs: &[$($($crate::harness::Capability::$need),+)?],
             run: $case,
         }),*];
@@ -56,33 +70,73 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
     if Db::role().is_none() {
         Settings::new().busy_timeout(PATIENCE).apply().unwrap();
     }
-    let mut trials = Vec::new();
+    let cases: Vec<_> = topics.iter().copied().flatten().collect();
+    let core: Vec<_> = cases.iter().copied().filter(|case| variant::CORE.contains(&case.name())).collect();
+    assert_eq!(core.len(), variant::CORE.len(), "the core names a case that does not exist");
+
+    let is_single =
+        |case: &&Case| variant::SINGLE_CALL_TOPICS.iter().any(|topic| case.name().starts_with(topic));
+    let single: Vec<_> = cases.iter().copied().filter(is_single).collect();
+
+    let mut all = Vec::new();
     for driver in driver::ALL {
-        for case in
-            topics.iter().copied().flatten().filter(|case| case.needs.iter().all(|&need| driver.has(need)))
-        {
-            let pools =
-                driver.pools.iter().map(|&(pool, build)| (format!("{}+{pool}", driver.name), Some(build)));
-            let setups = if case.needs.contains(&Capability::Pool) {
-                pools.collect()
-            } else {
-                vec![(driver.name.into(), None)]
-            };
-            for (prefix, pool) in setups {
-                let name = case.name.replace(env!("CARGO_CRATE_NAME"), &prefix);
-                let trial = Trial::test(name.clone(), move || {
-                    let _context = RUNTIME.enter();
-                    (case.run)(&Db::create(driver, pool, name));
-                    Ok(())
-                });
-                trials.push(trial.with_ignored_flag(driver.server.is_left_out()));
-            }
+        let is_core_only = std::env::var_os("IDEM_CORE_ONLY").is_some();
+        all.extend(trials(driver, &variant::PLAIN, if is_core_only { &core } else { &cases }));
+        // A wrapper or a second client adds nothing to what a server's own two drivers show.
+        for variant in variant::ALL.iter().filter(|_| driver.is_native()) {
+            all.extend(trials(
+                driver,
+                variant,
+                if variant.is_batched && !is_core_only { &single } else { &core },
+            ));
         }
     }
     let mut arguments = Arguments::from_args();
+    if arguments.filter.is_none() && !arguments.list {
+        list_left_out(&cases);
+    }
     // Most cases wait more than they work.
     arguments.test_threads.get_or_insert(4);
-    libtest_mimic::run(&arguments, trials).exit_code()
+    libtest_mimic::run(&arguments, all).exit_code()
+}
+
+/// One trial for each case that the driver can meet, and for each kind of pool if the case needs one.
+fn trials(driver: &'static Driver, variant: &'static Variant, cases: &[&'static Case]) -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for &case in cases.iter().filter(|case| case.runs_on(driver) && variant.servers.contains(&driver.server))
+    {
+        let pools = if case.needs.contains(&Capability::Pool) {
+            driver.pools.iter().map(|&(name, build)| (name, Some(build))).collect()
+        } else {
+            vec![("", None)]
+        };
+        for (pool_name, pool) in pools {
+            let parts: Vec<_> =
+                [driver.name, pool_name, variant.name].into_iter().filter(|part| !part.is_empty()).collect();
+            let name = format!("{}::{}", parts.join("+"), case.name());
+            let trial = Trial::test(name.clone(), move || {
+                within(CASE_TIMEOUT, move || {
+                    let _context = RUNTIME.enter();
+                    variant::CURRENT.set(variant);
+                    (case.run)(&Db::create(driver, pool, name));
+                });
+                Ok(())
+            });
+            trials.push(trial.with_ignored_flag(driver.server.is_left_out()));
+        }
+    }
+    trials
+}
+
+fn list_left_out(cases: &[&Case]) {
+    println!("Left out, as the driver lacks a capability:");
+    for case in cases {
+        let drivers: Vec<_> =
+            driver::ALL.iter().filter(|driver| !case.runs_on(driver)).map(|driver| driver.name).collect();
+        if !drivers.is_empty() {
+            println!("  {} needs {:?}: {}", case.name(), case.needs, drivers.join(" "));
+        }
+    }
 }
 
 /// Waits for a future, also from inside another one.
@@ -94,8 +148,10 @@ pub fn spawn<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,
 ) -> ScopedJoinHandle<'s, T> {
-    scope.spawn(|| {
+    let variant = variant::CURRENT.get();
+    scope.spawn(move || {
         let _context = RUNTIME.enter();
+        variant::CURRENT.set(variant);
         work()
     })
 }
@@ -118,7 +174,17 @@ pub fn race<T: Send>(db: &Db, racers: usize, work: impl Fn(&mut Conn, usize) -> 
 
 /// The usual operation.
 pub fn pay<'a>() -> Operation<'a, Reply> {
-    Operation::new("pay")
+    Operation::new("pay").store(store())
+}
+
+/// The store of the case's variant.
+pub fn store() -> Store {
+    variant::CURRENT.get().table.map_or_else(Store::new, |table| Store::new().table(table))
+}
+
+/// Whether this is the statement that commits idem's transaction.
+pub fn is_commit(sql: &str) -> bool {
+    sql == "COMMIT" || sql.contains("COMMIT AND NO CHAIN")
 }
 
 /// An error of the body's own.

@@ -1,10 +1,12 @@
 //! A pool of any kind, behind one interface.
 
 use std::future::{pending, ready};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use idem_diesel::{AsyncPool, Identity, Operation, Pool, Reaper};
+use idem_diesel::{AsyncPool, Call, Identity, Operation, Pool, PoolError, Reaper};
 
 use super::conn::Session;
 use super::{Db, Reply, pay, wait};
@@ -19,10 +21,16 @@ pub trait Lender: Send + Sync {
         inside: Inside<'a>,
     ) -> BoxFuture<'a, Reply>;
 
+    /// Runs the usual body for each key, in a batch and then in bulk.
+    fn pay_all<'a>(&'a self, db: &'a Db, keys: &'a [&'a str]) -> BoxFuture<'a, [Vec<Reply>; 2]>;
+
     /// Runs a body that writes, reads the rows of `sql`, and never ends.
-    fn stall<'a>(&'a self, _: &'a Db, _key: &str, _sql: &'a str) -> BoxFuture<'a, Reply> {
+    fn stall<'a>(&'a self, _: &'a Db, _key: &str, _sql: &'a str, _as_batch: bool) -> BoxFuture<'a, Reply> {
         panic!("a sync call cannot be dropped")
     }
+
+    /// How many connections it has lent.
+    fn checkouts(&self) -> usize;
 
     /// Starts the reaper, and gives what stops it.
     fn reap(&self, reaper: Reaper) -> Box<dyn FnOnce()>;
@@ -33,7 +41,44 @@ pub type Inside<'a> = &'a (dyn Fn() + Sync);
 /// Takes the URL, the pool's size, and how long a checkout may wait.
 pub type Builder = fn(&str, u32, Duration) -> Box<dyn Lender>;
 
-pub struct Blocking<P>(pub P);
+/// A pool that counts its checkouts.
+#[derive(Clone)]
+pub struct Counted<P> {
+    pool: P,
+    checkouts: Arc<AtomicUsize>,
+}
+
+impl<P> From<P> for Counted<P> {
+    fn from(pool: P) -> Self {
+        Self { pool, checkouts: Arc::default() }
+    }
+}
+
+impl<P: Pool> Pool for Counted<P> {
+    type Connection = P::Connection;
+
+    fn lend<R>(&self, work: impl FnOnce(&mut P::Connection) -> R) -> Result<R, PoolError> {
+        self.pool.lend(|conn| {
+            self.checkouts.fetch_add(1, Ordering::Relaxed);
+            work(conn)
+        })
+    }
+}
+
+impl<P: AsyncPool> AsyncPool for Counted<P> {
+    type Connection = P::Connection;
+    type Lease = P::Lease;
+
+    async fn checkout(&self) -> Result<P::Lease, PoolError> {
+        self.pool.checkout().await.inspect(|_| _ = self.checkouts.fetch_add(1, Ordering::Relaxed))
+    }
+
+    fn discard(lease: P::Lease) {
+        P::discard(lease);
+    }
+}
+
+pub struct Blocking<P>(pub Counted<P>);
 
 impl<P: Pool<Connection: Session + 'static> + Clone + Send + Sync + 'static> Lender for Blocking<P> {
     fn pay<'a>(
@@ -49,13 +94,29 @@ impl<P: Pool<Connection: Session + 'static> + Clone + Send + Sync + 'static> Len
         })))
     }
 
+    fn pay_all<'a>(&'a self, db: &'a Db, keys: &'a [&'a str]) -> BoxFuture<'a, [Vec<Reply>; 2]> {
+        Box::pin(ready([
+            pay().run_batch_pooled(&self.0, keys, Identity::new, |conn, _, _| db.write(conn)),
+            pay().run_bulk_pooled(
+                &self.0,
+                keys,
+                |key| Identity::new(&[key]),
+                |conn, new| db.write(conn).map(|reply| vec![reply; new.len()]),
+            ),
+        ]))
+    }
+
+    fn checkouts(&self) -> usize {
+        self.0.checkouts.load(Ordering::Relaxed)
+    }
+
     fn reap(&self, reaper: Reaper) -> Box<dyn FnOnce()> {
         let handle = reaper.spawn(self.0.clone()).unwrap();
         Box::new(|| handle.stop())
     }
 }
 
-pub struct Nonblocking<P>(pub P);
+pub struct Nonblocking<P>(pub Counted<P>);
 
 impl<P: AsyncPool<Connection: Session + 'static> + Clone + Send + 'static> Lender for Nonblocking<P> {
     fn pay<'a>(
@@ -71,7 +132,23 @@ impl<P: AsyncPool<Connection: Session + 'static> + Clone + Send + 'static> Lende
         }))
     }
 
-    fn stall<'a>(&'a self, db: &'a Db, key: &str, sql: &'a str) -> BoxFuture<'a, Reply> {
+    fn pay_all<'a>(&'a self, db: &'a Db, keys: &'a [&'a str]) -> BoxFuture<'a, [Vec<Reply>; 2]> {
+        let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
+        let each = async move |conn: &mut P::Connection, _: &String, _: &Call| db.write_async(conn).await;
+        let bulk = async move |conn: &mut P::Connection, new: &[(&String, &Call)]| {
+            db.write_async(conn).await.map(|reply| vec![reply; new.len()])
+        };
+        let in_array: fn(&String) -> Identity = |key| Identity::new(&[key]);
+        let operation = pay();
+        Box::pin(async move {
+            [
+                operation.run_batch_pooled_async(&self.0, &keys, Identity::new, each).await,
+                operation.run_bulk_pooled_async(&self.0, &keys, in_array, bulk).await,
+            ]
+        })
+    }
+
+    fn stall<'a>(&'a self, db: &'a Db, key: &str, sql: &'a str, as_batch: bool) -> BoxFuture<'a, Reply> {
         let (operation, identity) = (pay(), Identity::new(key));
         Box::pin(async move {
             let body = async move |conn: &mut P::Connection, _: &_| {
@@ -79,8 +156,17 @@ impl<P: AsyncPool<Connection: Session + 'static> + Clone + Send + 'static> Lende
                 conn.fetch(sql).await?;
                 pending().await
             };
-            operation.run_pooled_async(&self.0, identity, body).await
+            if !as_batch {
+                return operation.run_pooled_async(&self.0, identity, body).await;
+            }
+            let body =
+                async move |conn: &mut P::Connection, _: &Identity, call: &Call| body(conn, call).await;
+            operation.run_batch_pooled_async(&self.0, &[identity], Identity::clone, body).await.remove(0)
         })
+    }
+
+    fn checkouts(&self) -> usize {
+        self.0.checkouts.load(Ordering::Relaxed)
     }
 
     fn reap(&self, reaper: Reaper) -> Box<dyn FnOnce()> {
@@ -94,26 +180,26 @@ macro_rules! pool {
     (r2d2, $conn:ty) => {
         ("r2d2", |url, size, timeout| {
             let builder = diesel::r2d2::Pool::builder().max_size(size).connection_timeout(timeout);
-            Box::new(Blocking(builder.build_unchecked(diesel::r2d2::ConnectionManager::<$conn>::new(url))))
+            Box::new(Blocking(builder.build_unchecked(diesel::r2d2::ConnectionManager::<$conn>::new(url)).into()))
         })
     };
     (deadpool_diesel, $conn:ty) => {
         ("deadpool-diesel", |url, size, timeout| {
             let manager = deadpool_diesel::Manager::<$conn>::new(url, deadpool_diesel::Runtime::Tokio1);
-            Box::new(Blocking(pool!(deadpool_diesel::Pool::<_>::builder(manager) => size, timeout)))
+            Box::new(Blocking(pool!(deadpool_diesel::Pool::<_>::builder(manager) => size, timeout).into()))
         })
     };
     (deadpool, $conn:ty) => {
         ("deadpool", |url, size, timeout| {
             use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool};
-            Box::new(Nonblocking(pool!(Pool::<$conn>::builder(AsyncDieselConnectionManager::new(url)) => size, timeout)))
+            Box::new(Nonblocking(pool!(Pool::<$conn>::builder(AsyncDieselConnectionManager::new(url)) => size, timeout).into()))
         })
     };
     (bb8, $conn:ty) => {
         ("bb8", |url, size, timeout| {
             use diesel_async::pooled_connection::{AsyncDieselConnectionManager, bb8::Pool};
             let builder = Pool::<$conn>::builder().max_size(size).connection_timeout(timeout);
-            Box::new(Nonblocking(builder.build_unchecked(AsyncDieselConnectionManager::new(url))))
+            Box::new(Nonblocking(builder.build_unchecked(AsyncDieselConnectionManager::new(url)).into()))
         })
     };
     ($deadpool:expr => $size:expr, $timeout:expr) => {

@@ -77,6 +77,11 @@ impl Server {
         )
     }
 
+    /// Makes this session's statements give up on a row lock as soon as the server allows.
+    pub fn short_lock_timeout(self) -> &'static str {
+        self.choose("", "SET lock_timeout = 1", "SET innodb_lock_wait_timeout = 0")
+    }
+
     pub fn speak_german(self) -> &'static str {
         self.choose("", "SET lc_messages = 'de_DE.UTF-8'", "SET lc_messages = 'de_DE'")
     }
@@ -94,6 +99,15 @@ impl Server {
         conn.step(Control::Begin);
         conn.sql(self.choose("", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "DO 0"));
         conn.number("SELECT count(*) AS n FROM effects");
+    }
+
+    /// Fails with an error that does not say whether anything has happened.
+    pub fn vague_failure(self) -> &'static str {
+        self.choose(
+            "SELECT no_such_column",
+            "DO 'BEGIN RAISE internal_error; END'",
+            "SIGNAL SQLSTATE 'HY000'",
+        )
     }
 
     pub fn ddl(self) -> &'static str {

@@ -20,7 +20,7 @@ struct Number {
 
 /// `$boxed` turns what one of the library's methods returns into a boxed future.
 macro_rules! session {
-    ($type:ty, $side:ident, $library:ident, $connection:path, $simple:path, $manager:path, $insert:ident, $boxed:path) => {
+    ($type:ty, $side:ident, $library:ident, $connection:path, $simple:path, $manager:path, $insert:ident, $boxed:path, $first:ident) => {
         impl Session for $type {
             fn side(&mut self) -> Side<'_> {
                 Side::$side(self)
@@ -33,6 +33,10 @@ macro_rules! session {
             fn fetch<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Vec<i64>>> {
                 let rows = $boxed($library::RunQueryDsl::load::<Number>(sql_query(sql), self));
                 Box::pin(async { Ok(rows.await?.into_iter().map(|row| row.n).collect()) })
+            }
+
+            fn fetch_first<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Option<i64>>> {
+                $first!(self, sql)
             }
 
             fn control(&mut self, step: Control) -> BoxFuture<'_, QueryResult<()>> {
@@ -68,11 +72,27 @@ fn pending<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, 
     Box::pin(future)
 }
 
+macro_rules! first_of_all {
+    ($conn:expr, $sql:expr) => {
+        Box::pin(async { Ok($conn.fetch($sql).await?.first().copied()) })
+    };
+}
+
+macro_rules! first_of_stream {
+    ($conn:expr, $sql:expr) => {
+        Box::pin(async move {
+            let rows = diesel_async::RunQueryDsl::load_stream::<Number>(sql_query($sql), $conn).await?;
+            let first = futures_util::TryStreamExt::try_next(&mut std::pin::pin!(rows)).await?;
+            Ok(first.map(|row| row.n))
+        })
+    };
+}
+
 macro_rules! blocking {
     ($($type:ty),*) => {$(
         session!(
             $type, Sync, diesel, diesel::Connection, diesel::connection::SimpleConnection,
-            diesel::connection::TransactionManager, insert_once, done
+            diesel::connection::TransactionManager, insert_once, done, first_of_all
         );
     )*};
 }
@@ -81,7 +101,7 @@ macro_rules! nonblocking {
     ($($type:ty),*) => {$(
         session!(
             $type, Async, diesel_async, diesel_async::AsyncConnection, diesel_async::SimpleAsyncConnection,
-            diesel_async::TransactionManager, insert_once_async, pending
+            diesel_async::TransactionManager, insert_once_async, pending, first_of_stream
         );
     )*};
 }

@@ -1,0 +1,29 @@
+//! Where a call is recorded.
+
+use sha2::{Digest, Sha256};
+
+use crate::canonical;
+
+/// A record's primary key.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// Canonical text.
+    pub scope: String,
+    /// The operation's name, as it is.
+    pub operation: String,
+    /// Canonical text.
+    pub key: String,
+}
+
+impl Address {
+    /// The canonical text of the three parts, without brackets.
+    pub(crate) fn parts(&self) -> String {
+        [self.scope.as_str(), &canonical::string(&self.operation), &self.key].join(",")
+    }
+
+    /// The number that calls with this address lock, so that a duplicate can fail without blocking.
+    pub fn lock(&self) -> i64 {
+        let digest = Sha256::digest(format!("[{}]", self.parts()));
+        i64::from_be_bytes(std::array::from_fn(|index| digest[index]))
+    }
+}

@@ -1,0 +1,119 @@
+//! Which database a connection talks to, what that database can do, and how its transactions are spelled.
+
+use std::borrow::Cow;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backend {
+    Sqlite,
+    Postgres,
+    /// People point Diesel's MySQL connections at MariaDB too, so this backend's SQL must be right on both.
+    Mysql,
+    Mariadb,
+}
+
+// After a deadlock MySQL ends a transaction that BEGIN started, and a body that writes on would autocommit. So idem
+// turns `autocommit` off instead, and the session's own value waits in a variable meanwhile. Turning it on first ends
+// a transaction that the session had opened by itself, as BEGIN would.
+const MYSQL_BEGIN: &str =
+    "SET @idem_autocommit = @@autocommit, autocommit = 0, autocommit = 1, autocommit = 0";
+
+/// Ends the transaction, and gives the session its `autocommit` back. The server skips that if the first part fails.
+macro_rules! mysql_end {
+    ($before:literal, $end:literal, $after:literal) => {
+        concat!(
+            $before,
+            $end,
+            " AND NO CHAIN NO RELEASE; ",
+            "SET autocommit = CAST(COALESCE(@idem_autocommit, @@autocommit) AS SIGNED), @idem_autocommit = NULL",
+            $after
+        )
+    };
+}
+
+impl Backend {
+    pub(crate) fn is_mysql_like(self) -> bool {
+        matches!(self, Self::Mysql | Self::Mariadb)
+    }
+
+    /// Whether all writers queue for one lock.
+    pub(crate) fn has_one_writer(self) -> bool {
+        self == Self::Sqlite
+    }
+
+    /// Whether `CREATE TABLE` commits the transaction around it.
+    pub(crate) fn commits_on_ddl(self) -> bool {
+        self.is_mysql_like()
+    }
+
+    /// The query for the echo, if every query of idem's starts with one. `Transaction::check_answers_match` explains it.
+    pub(crate) fn echo_query(self) -> Option<&'static str> {
+        self.is_mysql_like().then_some("SELECT CAST($echo AS SIGNED)")
+    }
+
+    /// How many savepoints one transaction should write in. Past 64, PostgreSQL slows every other session down.
+    pub(crate) fn max_savepoints(self) -> usize {
+        if self == Self::Postgres { 60 } else { usize::MAX }
+    }
+
+    /// Begins at this isolation level, or at the session's.
+    pub(crate) fn begin(self, level: Option<&str>) -> Cow<'static, str> {
+        match (self, level) {
+            // A deferred transaction that reads and then writes fails at once, whatever the busy timeout is.
+            (Self::Sqlite, _) => "BEGIN IMMEDIATE".into(),
+            (Self::Postgres, None) => "BEGIN".into(),
+            (Self::Postgres, Some(level)) => format!("BEGIN ISOLATION LEVEL {level}").into(),
+            (Self::Mysql | Self::Mariadb, None) => MYSQL_BEGIN.into(),
+            (Self::Mysql | Self::Mariadb, Some(level)) => {
+                format!("{MYSQL_BEGIN}; SET TRANSACTION ISOLATION LEVEL {level}; BEGIN").into()
+            }
+        }
+    }
+
+    /// Begins, and sets `idem.begun`, by which a statement that was sent without waiting can tell that it has.
+    pub(crate) fn begin_and_set_begun(self, level: Option<&str>) -> String {
+        format!("{}; SET LOCAL idem.begun = 'on'", self.begin(level))
+    }
+
+    pub(crate) fn commit(self) -> &'static str {
+        match self {
+            Self::Sqlite | Self::Postgres => "COMMIT",
+            Self::Mysql => mysql_end!("", "COMMIT", ""),
+            // As one statement it can be prepared.
+            Self::Mariadb => mysql_end!("BEGIN NOT ATOMIC ", "COMMIT", "; END"),
+        }
+    }
+
+    /// This is never prepared, as the server may refuse to prepare any more.
+    pub(crate) fn rollback(self) -> &'static str {
+        if self.is_mysql_like() { mysql_end!("", "ROLLBACK", "") } else { "ROLLBACK" }
+    }
+
+    /// A rollback that is quicker because it can be prepared.
+    pub(crate) fn quick_rollback(self) -> Option<&'static str> {
+        (self == Self::Mariadb).then_some(mysql_end!("BEGIN NOT ATOMIC ", "ROLLBACK", "; END"))
+    }
+
+    /// Makes sure that a caller whose transaction is gone commits nothing more, where the database does not.
+    pub(crate) fn block_writes(self) -> Option<&'static str> {
+        self.is_mysql_like().then_some("ROLLBACK AND NO CHAIN NO RELEASE; START TRANSACTION READ ONLY")
+    }
+
+    /// Ends the session that runs it.
+    pub(crate) fn kill_session(self) -> Option<&'static str> {
+        match self {
+            Self::Sqlite => None,
+            Self::Postgres => Some("SELECT pg_terminate_backend(pg_backend_pid())"),
+            Self::Mysql | Self::Mariadb => Some("KILL CONNECTION_ID()"),
+        }
+    }
+
+    /// Makes a `SELECT` see rows that were committed after the transaction's snapshot.
+    pub(crate) fn latest_rows_clause(self) -> &'static str {
+        if self.is_mysql_like() { " LOCK IN SHARE MODE" } else { "" }
+    }
+
+    /// Makes an `INSERT` raise a serialization failure where it collides with such a row.
+    pub(crate) fn unless_conflict_clause(self) -> &'static str {
+        if self == Self::Postgres { " ON CONFLICT DO NOTHING" } else { "" }
+    }
+}

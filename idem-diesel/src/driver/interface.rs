@@ -1,0 +1,101 @@
+//! What idem needs of a connection.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use diesel::QueryResult;
+
+use super::row::Row;
+use super::statement::Statement;
+use crate::backend::Backend;
+
+pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+pub(crate) use pollster::block_on;
+
+/// How deep in transactions Diesel believes a connection to be.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Nesting {
+    pub(crate) depth: u32,
+    /// The only open transaction is Diesel's test transaction.
+    pub(crate) is_test: bool,
+}
+
+/// How a driver differs from one that sends a statement, reads its answer, and sends the next.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Quirks {
+    /// `begin_and_load` saves a round trip.
+    pub(crate) joins_begin: bool,
+    /// `execute_and_commit` saves a round trip.
+    pub(crate) joins_commit: bool,
+    /// After a statement's future is dropped, the driver takes its answer for that of the next statement.
+    pub(crate) can_mix_up_answers: bool,
+}
+
+pub(crate) trait Driver: Send {
+    fn backend(&mut self) -> Backend;
+
+    fn quirks(&mut self) -> Quirks {
+        Quirks::default()
+    }
+
+    /// How many bytes this value takes on its way to the server.
+    fn sent_size(&mut self, value: &[u8]) -> usize {
+        value.len()
+    }
+
+    /// Fails if the connection is known to be broken.
+    fn nesting(&mut self) -> QueryResult<Nesting>;
+
+    /// Tells Diesel of idem's transaction, so that the body's own `transaction` is a savepoint.
+    fn set_depth(&mut self, depth: u32);
+
+    /// Makes Diesel refuse further transactions, and pools discard the connection.
+    fn mark_broken(&mut self);
+
+    /// Runs SQL that holds no data, without preparing it.
+    fn batch<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<()>>;
+
+    /// Runs SQL that holds no data and is sent often, in the driver's fastest way.
+    fn run_constant(&mut self, sql: &'static str) -> BoxFuture<'_, QueryResult<()>> {
+        self.batch(sql)
+    }
+
+    fn execute<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, QueryResult<usize>>;
+
+    fn load<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, QueryResult<Vec<Row>>>;
+
+    /// Sends both. The statement may run even though `begin` has failed.
+    fn begin_and_load<'a>(
+        &'a mut self,
+        begin: &'a str,
+        statement: Statement<'a>,
+    ) -> BoxFuture<'a, QueryResult<Vec<Row>>> {
+        Box::pin(async move {
+            self.batch(begin).await?;
+            self.load(statement).await
+        })
+    }
+
+    /// Commits if the statement hits one row.
+    ///
+    /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it.
+    fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
+        Box::pin(async move {
+            let commit = self.backend().commit();
+            Ok(if self.execute(statement).await? == 1 { Some(self.run_constant(commit).await) } else { None })
+        })
+    }
+
+    fn pause(&mut self, duration: Duration) -> BoxFuture<'_, ()>;
+
+    /// Frees the key from a destructor, where nothing can be awaited. `rollback` is the SQL that is still owed.
+    ///
+    /// Returns `false` to have the caller block on an ordinary rollback.
+    fn abandon(&mut self, _rollback: Option<&str>) -> bool {
+        false
+    }
+}
+
+/// The statement's error; or `None` if it hit no row; or the commit's result.
+pub(crate) type ExecutedAndCommitted = QueryResult<Option<QueryResult<()>>>;

@@ -1,0 +1,19 @@
+//! Connections, pools and statements. This is the only layer where sync and async differ.
+//!
+//! Everything above it is written once, as `async` code over `dyn Driver`. A sync connection's futures are ready at
+//! once, so the sync API runs that same code with `block_on`.
+
+mod blocking;
+pub(crate) mod connection;
+#[cfg(feature = "__faults")]
+pub(crate) mod faulty;
+mod hidden;
+pub(crate) mod interface;
+#[cfg(feature = "async")]
+mod nonblocking;
+pub(crate) mod pool;
+pub(crate) mod row;
+#[cfg(feature = "async")]
+pub(crate) mod source;
+pub(crate) mod statement;
+pub(crate) mod table;

@@ -1,0 +1,78 @@
+//! Where async work gets its connection: from its caller, or from a pool.
+
+use std::future::ready;
+
+use super::connection::{self, AsyncIdemConnection};
+use super::interface::BoxFuture;
+use super::pool::AsyncPool;
+use crate::error::Error;
+
+pub(crate) trait Source<C>: Send {
+    /// Gets a connection.
+    fn acquire(&mut self) -> BoxFuture<'_, Result<(), Error>>;
+
+    /// The connection, between `acquire` and `release`.
+    fn connection(&mut self) -> Option<&mut C>;
+
+    /// Gives a pool its connection back.
+    fn release(&mut self) {}
+
+    fn is_pool(&self) -> bool {
+        false
+    }
+}
+
+impl<C: AsyncIdemConnection> Source<C> for &mut C {
+    fn acquire(&mut self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(ready(Ok(())))
+    }
+
+    fn connection(&mut self) -> Option<&mut C> {
+        Some(self)
+    }
+}
+
+/// A pool, and the connection that is checked out of it.
+pub(crate) struct Pooled<'a, P: AsyncPool> {
+    pool: &'a P,
+    lease: Option<P::Lease>,
+}
+
+impl<'a, P: AsyncPool> Pooled<'a, P> {
+    pub(crate) fn new(pool: &'a P) -> Self {
+        Self { pool, lease: None }
+    }
+
+    pub(crate) async fn check_out(&mut self) -> Result<&mut P::Connection, Error> {
+        Ok(self.lease.insert(self.pool.checkout().await.map_err(Error::pool)?))
+    }
+}
+
+impl<P: AsyncPool> Source<P::Connection> for Pooled<'_, P> {
+    fn acquire(&mut self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async { self.check_out().await.map(drop) })
+    }
+
+    fn connection(&mut self) -> Option<&mut P::Connection> {
+        self.lease.as_deref_mut()
+    }
+
+    // A broken connection may hold its key until it is closed, so that must not wait for the next checkout.
+    fn release(&mut self) {
+        if let Some(mut lease) = self.lease.take()
+            && connection::async_driver(&mut *lease).nesting().is_err()
+        {
+            P::discard(lease);
+        }
+    }
+
+    fn is_pool(&self) -> bool {
+        true
+    }
+}
+
+impl<P: AsyncPool> Drop for Pooled<'_, P> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

@@ -1,0 +1,221 @@
+//! A statement with named parameters, which Diesel prepares once for each connection.
+//!
+//! Diesel never caches `sql_query`, nor any `UPDATE` of its DSL. Data travels only in the parameters.
+
+use std::borrow::Cow;
+
+use diesel::QueryResult;
+use diesel::backend::Backend;
+use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
+use diesel::result::Error::QueryBuilderError;
+use diesel::serialize::ToSql;
+use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text, Untyped};
+
+use super::table::Table;
+
+/// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
+/// `$table_name` its bare parts.
+#[derive(Clone)]
+pub(crate) struct Statement<'a> {
+    /// The statement, between the two halves of the template that it stands within.
+    sql: [&'static str; 3],
+    table: Table,
+    /// May hold more than the SQL names, so that all databases can share the code that binds.
+    parameters: Vec<(&'static str, Value<'a>)>,
+}
+
+#[derive(Clone)]
+enum Value<'a> {
+    Int(Option<i64>),
+    Text(Option<Cow<'a, str>>),
+    Bytes(Option<Cow<'a, [u8]>>),
+    Ints(Vec<i64>),
+    Texts(Vec<Option<&'a str>>),
+    Blobs(Vec<Option<&'a [u8]>>),
+    /// Bytes to send, and the SQL before and after the parameter that decodes them.
+    Encoded(Option<Cow<'a, [u8]>>, [&'static str; 2]),
+}
+
+impl<'a> Statement<'a> {
+    /// A statement that names no table.
+    pub(crate) fn new(sql: &'static str) -> Self {
+        Self::on(&Table::DEFAULT, sql)
+    }
+
+    pub(crate) fn on(table: &Table, sql: &'static str) -> Self {
+        Self { sql: ["", sql, ""], table: table.clone(), parameters: Vec::new() }
+    }
+
+    /// Puts the statement in place of `$statement` in `template`.
+    pub(crate) fn within(mut self, template: &'static str) -> Self {
+        (self.sql[0], self.sql[2]) = template.split_once("$statement").unwrap_or_default();
+        self
+    }
+
+    pub(crate) fn int(self, name: &'static str, value: impl Into<Option<i64>>) -> Self {
+        self.with(name, Value::Int(value.into()))
+    }
+
+    pub(crate) fn text(self, name: &'static str, value: impl Into<Option<&'a str>>) -> Self {
+        self.with(name, Value::Text(value.into().map(Cow::Borrowed)))
+    }
+
+    pub(crate) fn bytes(self, name: &'static str, value: Option<&'a [u8]>) -> Self {
+        self.with(name, Value::Bytes(value.map(Cow::Borrowed)))
+    }
+
+    /// Only PostgreSQL has arrays.
+    pub(crate) fn ints(self, name: &'static str, values: impl Iterator<Item = i64>) -> Self {
+        self.with(name, Value::Ints(values.collect()))
+    }
+
+    pub(crate) fn texts(self, name: &'static str, values: impl Iterator<Item = Option<&'a str>>) -> Self {
+        self.with(name, Value::Texts(values.collect()))
+    }
+
+    pub(crate) fn blobs(self, name: &'static str, values: impl Iterator<Item = Option<&'a [u8]>>) -> Self {
+        self.with(name, Value::Blobs(values.collect()))
+    }
+
+    fn with(mut self, name: &'static str, value: Value<'a>) -> Self {
+        self.parameters.push((name, value));
+        self
+    }
+
+    /// A copy that can cross to SQLite's blocking thread.
+    pub(super) fn into_owned(self) -> Statement<'static> {
+        let own = |(name, value)| match value {
+            Value::Int(int) => Some((name, Value::Int(int))),
+            Value::Text(text) => Some((name, Value::Text(text.map(|text| text.into_owned().into())))),
+            Value::Bytes(bytes) => Some((name, Value::Bytes(bytes.map(|bytes| bytes.into_owned().into())))),
+            _ => None,
+        };
+        let parameters = self.parameters.into_iter().filter_map(own).collect();
+        Statement { sql: self.sql, table: self.table, parameters }
+    }
+
+    /// Replaces each text and each string of bytes with what `encode` makes of it: the value to send, and the SQL
+    /// before and after it.
+    pub(super) fn encoded(mut self, encode: Encode) -> Self {
+        for (_, value) in &mut self.parameters {
+            let bytes = match value {
+                Value::Text(Some(Cow::Borrowed(text))) => Some(str::as_bytes(text)),
+                Value::Bytes(Some(Cow::Borrowed(bytes))) => Some(*bytes),
+                Value::Text(None) | Value::Bytes(None) => None,
+                _ => continue,
+            };
+            let (sent, decode) = encode(bytes.unwrap_or_default());
+            *value = Value::Encoded(bytes.map(|_| sent), decode);
+        }
+        self
+    }
+
+    /// Pushes the SQL, and has `bind` push each parameter.
+    fn walk<'b, DB: Backend>(
+        &'b self,
+        mut out: AstPass<'_, 'b, DB>,
+        quote: &str,
+        mut bind: impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
+    ) -> QueryResult<()> {
+        for sql in self.sql {
+            let mut pieces = sql.split('$');
+            out.push_sql(pieces.next().unwrap_or_default());
+            for piece in pieces {
+                let length = piece.bytes().take_while(|byte| matches!(byte, b'a'..=b'z' | b'_')).count();
+                let (name, rest) = piece.split_at(length);
+                match name {
+                    "table" => self.table.quoted(quote).into_iter().for_each(|part| out.push_sql(part)),
+                    "table_schema" => out.push_sql(self.table.schema()),
+                    "table_name" => out.push_sql(self.table.name()),
+                    _ => {
+                        let found = self.parameters.iter().find(|(known, _)| *known == name);
+                        bind(&mut out, name, &found.ok_or_else(unbound)?.1)?;
+                    }
+                }
+                out.push_sql(rest);
+            }
+        }
+        Ok(())
+    }
+}
+
+type Encode = fn(&[u8]) -> (Cow<'_, [u8]>, [&'static str; 2]);
+
+fn unbound() -> diesel::result::Error {
+    QueryBuilderError("a parameter of idem's statement has no value".into())
+}
+
+fn push_scalar<'b, DB>(out: &mut AstPass<'_, 'b, DB>, value: &'b Value<'_>) -> QueryResult<()>
+where
+    DB: Backend + HasSqlType<BigInt> + HasSqlType<Text> + HasSqlType<Binary>,
+    i64: ToSql<BigInt, DB>,
+    str: ToSql<Text, DB>,
+    [u8]: ToSql<Binary, DB>,
+{
+    match value {
+        Value::Int(int) => out.push_bind_param::<Nullable<BigInt>, _>(int),
+        Value::Text(text) => out.push_bind_param::<Nullable<Text>, _>(text),
+        Value::Bytes(bytes) => out.push_bind_param::<Nullable<Binary>, _>(bytes),
+        Value::Encoded(bytes, [before, after]) => {
+            out.push_sql(before);
+            out.push_bind_param::<Nullable<Binary>, _>(bytes)?;
+            out.push_sql(after);
+            Ok(())
+        }
+        Value::Ints(_) | Value::Texts(_) | Value::Blobs(_) => Err(unbound()),
+    }
+}
+
+#[cfg(feature = "__postgres")]
+impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
+    fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, diesel::pg::Pg>) -> QueryResult<()> {
+        use diesel::sql_types::Array;
+        const NUMBERS: [&str; 12] =
+            ["$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "$10", "$11", "$12"];
+
+        // PostgreSQL numbers its parameters, so a repeated one is sent once.
+        let mut sent = Vec::with_capacity(NUMBERS.len());
+        self.walk(out, "\"", |out, name, value| {
+            if let Some((_, number)) = sent.iter().zip(NUMBERS).find(|(known, _)| **known == name) {
+                out.push_sql(number);
+                return Ok(());
+            }
+            sent.push(name);
+            match value {
+                Value::Ints(ints) => out.push_bind_param::<Array<BigInt>, _>(ints),
+                Value::Texts(texts) => out.push_bind_param::<Array<Nullable<Text>>, _>(texts),
+                Value::Blobs(blobs) => out.push_bind_param::<Array<Nullable<Binary>>, _>(blobs),
+                scalar => push_scalar(out, scalar),
+            }
+        })
+    }
+}
+
+macro_rules! positional {
+    ($($feature:literal => $backend:ty, $quote:literal;)*) => {$(
+        #[cfg(feature = $feature)]
+        impl QueryFragment<$backend> for Statement<'_> {
+            fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, $backend>) -> QueryResult<()> {
+                self.walk(out, $quote, |out, _, value| push_scalar(out, value))
+            }
+        }
+    )*};
+}
+
+positional! {
+    "sqlite" => diesel::sqlite::Sqlite, "\"";
+    "__mysql" => diesel::mysql::Mysql, "`";
+    "__mariadb" => diesel::mariadb::Mariadb, "`";
+}
+
+// Without a static id, Diesel caches a statement by its text.
+impl QueryId for Statement<'_> {
+    type QueryId = ();
+    const HAS_STATIC_QUERY_ID: bool = false;
+}
+
+impl Query for Statement<'_> {
+    type SqlType = Untyped;
+}
+
+impl diesel::query_dsl::RunQueryDslSupport for Statement<'_> {}

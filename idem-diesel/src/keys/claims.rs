@@ -1,0 +1,92 @@
+//! What a call does to its record: claim it, and then store into it or release it.
+
+use std::time::Duration;
+
+use idem_core::address::Address;
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::record::FoundRecord;
+use idem_core::retry::Obstacle;
+
+use super::params::{ClaimParams, StoreParams};
+use super::rows::Claim;
+use super::{mysql, postgres, sqlite};
+use crate::backend::Backend;
+use crate::driver::table::Table;
+use crate::error::Error;
+use crate::transaction::state::Transaction;
+
+/// Looks for the record before any transaction, on the databases where that is worth its cost.
+pub(crate) async fn peek(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<Option<FoundRecord>, Error> {
+    match tx.backend() {
+        Backend::Sqlite => sqlite::read(tx, table, address).await,
+        Backend::Mysql => mysql::peek(tx, table, address).await,
+        Backend::Postgres | Backend::Mariadb => Ok(None),
+    }
+}
+
+/// Inserts a running record for each of one operation's distinct keys. Nothing else decides that a call may run.
+///
+/// Returns a claim for the first key, and for as many more as were tried.
+pub(crate) async fn claim(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    calls: &[ClaimParams<'_>],
+) -> Result<Vec<Claim>, Error> {
+    match tx.backend() {
+        Backend::Sqlite => sqlite::claim(tx, table, calls).await,
+        Backend::Postgres => postgres::claim(tx, table, calls).await,
+        Backend::Mysql | Backend::Mariadb => mysql::claim(tx, table, calls).await,
+    }
+}
+
+/// Says whether a lock that timed out was that of a running call with this key. The transaction has been rolled back.
+pub(crate) async fn identify_lock_holder(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<Obstacle, Error> {
+    if tx.backend().is_mysql_like() {
+        return mysql::identify_lock_holder(tx, table, address).await;
+    }
+    Ok(Obstacle::LockTimeout)
+}
+
+/// Fails with `too_large` if the server would not accept this value.
+pub(crate) async fn check_size(
+    tx: &mut Transaction<'_>,
+    value: &[u8],
+    too_large: ErrorKind,
+) -> Result<(), Error> {
+    if tx.backend().is_mysql_like()
+        && let Some(limit) = mysql::exceeded_packet_limit(tx, value).await?
+    {
+        return Err(Error::of(Cause::new(
+            too_large,
+            format!("the server's `max_allowed_packet` is {limit} bytes"),
+        )));
+    }
+    Ok(())
+}
+
+/// Completes the running records, and commits. Nothing commits unless all of them are still there.
+pub(crate) async fn store_and_commit(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    calls: &[StoreParams<'_>],
+    busy_timeout: Duration,
+) -> Result<(), Error> {
+    let is_committed = match tx.backend() {
+        Backend::Sqlite => sqlite::store_and_commit(tx, table, calls, busy_timeout).await,
+        Backend::Postgres => postgres::store_and_commit(tx, table, calls, busy_timeout).await,
+        Backend::Mysql | Backend::Mariadb => mysql::store_and_commit(tx, table, calls, busy_timeout).await,
+    };
+    if is_committed? {
+        Ok(())
+    } else {
+        Err(Error::of(Cause::new(ErrorKind::TransactionLost, "the call's record is gone")))
+    }
+}

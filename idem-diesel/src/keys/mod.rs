@@ -1,0 +1,13 @@
+//! The table of keys: each database's statements, and its way to claim a key without blocking.
+//!
+//! The layers above call `claims`, `records` and `schema`, which pick the database's own module.
+
+pub(crate) mod claims;
+mod mysql;
+pub(crate) mod params;
+mod postgres;
+pub(crate) mod records;
+pub(crate) mod rows;
+pub(crate) mod schema;
+mod sql_file;
+mod sqlite;

@@ -1,0 +1,67 @@
+//! What the statements take.
+
+use idem_core::address::Address;
+use idem_core::new_record::NewRecord;
+use idem_core::record::{self, RecordKind, Stored};
+
+use crate::driver::statement::Statement;
+use crate::driver::table::Table;
+
+#[derive(Clone, Copy)]
+pub(crate) struct ClaimParams<'a> {
+    pub(crate) record: &'a NewRecord,
+    /// Whether to replace an expired record.
+    pub(crate) takes_over: bool,
+}
+
+impl<'a> ClaimParams<'a> {
+    pub(super) fn fingerprint(self) -> Option<&'a [u8]> {
+        self.record.fingerprint.as_ref().map(<[u8; 32]>::as_slice)
+    }
+
+    pub(super) fn bind(self, table: &Table, sql: &'static str) -> Statement<'a> {
+        bind_address(table, sql, &self.record.address)
+            .bytes("fingerprint", self.fingerprint())
+            .int("version", record::VERSION)
+            .text("request", self.record.request.as_deref())
+            .int("ttl", self.record.ttl)
+    }
+}
+
+/// A claimed record, and what it is to hold.
+#[derive(Clone, Copy)]
+pub(crate) struct StoreParams<'a> {
+    pub(crate) record: &'a NewRecord,
+    pub(crate) stored: &'a Stored,
+}
+
+impl<'a> StoreParams<'a> {
+    pub(super) fn kind(self) -> &'static str {
+        record::kind_name(self.stored.kind)
+    }
+
+    pub(super) fn response(self) -> Option<&'a [u8]> {
+        (self.stored.kind != RecordKind::Done).then_some(&self.stored.response)
+    }
+
+    pub(super) fn bind(self, table: &Table, sql: &'static str) -> Statement<'a> {
+        bind_address(table, sql, &self.record.address)
+            .text("kind", self.kind())
+            .bytes("response", self.response())
+            .int("ttl", self.record.ttl)
+    }
+}
+
+pub(super) fn bind_address<'a>(table: &Table, sql: &'static str, address: &'a Address) -> Statement<'a> {
+    Statement::on(table, sql)
+        .text("scope", &*address.scope)
+        .text("operation", &*address.operation)
+        .text("key", &*address.key)
+}
+
+/// The records that one call of `erase_scope` or `purge` deletes.
+#[derive(Clone, Copy)]
+pub(crate) enum Selection<'a> {
+    Scope(&'a str),
+    Expired,
+}

@@ -1,0 +1,172 @@
+-- PostgreSQL's statements. `$name` is a parameter, and `$table` the table.
+--
+-- PostgreSQL keeps the plan that it made while a table was small, and that plan scans the table. Under SERIALIZABLE a
+-- scan also conflicts with every other key. So no statement of a call leaves the planner that choice:
+-- - A write goes through `ON CONFLICT`, which always uses the primary key.
+-- - A read asks for the first row, in the key's order, of a join whose size the planner cannot know. Only the index
+--   gives that row without reading the rest.
+
+-- name: claim
+-- Inserts the record, or reads the one that is there. The outer `LIMIT` skips the read after an insert.
+-- The table's id keeps the lock of one key apart in two tables.
+WITH claimed AS (
+    INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
+    SELECT $scope, $operation, $key, $fingerprint, $version, 'running', $request,
+        statement_timestamp(), statement_timestamp() + $ttl * interval '1 microsecond'
+    WHERE ($has_begun = 1 OR current_setting('idem.begun', true) = 'on')
+        AND pg_try_advisory_xact_lock($lock # '$table'::regclass::oid::int8)
+    ON CONFLICT (scope, operation, idem_key) DO NOTHING
+    RETURNING 1
+)
+SELECT NULL::int2, NULL::text, NULL::bytea, NULL::bytea, NULL::bool FROM claimed
+UNION ALL (
+    SELECT version, kind, fingerprint, response, expires_at <= statement_timestamp()
+    FROM $table, generate_series(1, (SELECT 1))
+    WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key
+    ORDER BY idem_key LIMIT 1
+)
+LIMIT 1;
+
+-- name: try_lock
+SELECT pg_try_advisory_xact_lock($lock # '$table'::regclass::oid::int8) AS locked;
+
+-- name: claim_all
+-- Inserts many records, and returns those that it did insert.
+INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
+SELECT scope, $operation, idem_key, fingerprint, $version, 'running', request,
+    statement_timestamp(), statement_timestamp() + $ttl * interval '1 microsecond'
+FROM unnest($scopes, $keys, $fingerprints, $requests, $locks) AS calls (scope, idem_key, fingerprint, request, lock)
+WHERE ($has_begun = 1 OR current_setting('idem.begun', true) = 'on')
+    AND pg_try_advisory_xact_lock(lock # '$table'::regclass::oid::int8)
+$statement
+RETURNING scope, idem_key;
+
+-- name: keep_old_record
+-- One ending of `claim_all`.
+ON CONFLICT (scope, operation, idem_key) DO NOTHING;
+
+-- name: replace_expired_record
+-- The other ending of `claim_all`.
+ON CONFLICT (scope, operation, idem_key) DO UPDATE
+SET (fingerprint, version, kind, response, request, created_at, expires_at) = (
+    excluded.fingerprint, excluded.version, 'running', NULL, excluded.request, excluded.created_at, excluded.expires_at
+)
+WHERE $table.expires_at <= statement_timestamp() AND $table.kind <> 'running';
+
+-- name: read_all
+-- One row for each key, in order: whether its lock is ours, and its record.
+SELECT pg_try_advisory_xact_lock(lock # '$table'::regclass::oid::int8) AS locked, record.*
+FROM unnest($scopes, $keys, $locks) WITH ORDINALITY AS calls (scope, idem_key, lock, number)
+LEFT JOIN LATERAL (
+    SELECT version, kind, fingerprint, response, expires_at <= statement_timestamp()
+    FROM $table, generate_series(1, (SELECT 1))
+    WHERE scope = calls.scope AND operation = $operation AND idem_key BETWEEN calls.idem_key AND calls.idem_key
+    ORDER BY idem_key LIMIT 1
+) AS record ON true
+ORDER BY number;
+
+-- name: take_large_round_slot
+-- All sessions share one table of locks. Each slot stands for 256 places, and together they stand for a quarter.
+SELECT EXISTS (
+    SELECT FROM generate_series(
+        1, current_setting('max_connections')::int * current_setting('max_locks_per_transaction')::int / 1024
+    ) AS slot
+    WHERE pg_try_advisory_xact_lock(1768187245, slot)
+);
+
+-- name: store
+-- Divides by zero unless it finds the running record, as the COMMIT may be on its way. A row that it inserts in place
+-- of that one has version 0. The ttl counts from now, unless that moves it by less than 1%, which spares the indexes.
+WITH stored AS (
+    INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
+    VALUES ($scope, $operation, $key, 0, $kind, $response, statement_timestamp())
+    ON CONFLICT (scope, operation, idem_key) DO UPDATE
+    SET kind = excluded.kind, response = excluded.response, expires_at = CASE
+        WHEN statement_timestamp() > record.created_at + $ttl * interval '1 microsecond' / 100
+        THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END
+    WHERE record.kind = 'running'
+    RETURNING version
+)
+SELECT 1 / count(*) FROM stored WHERE version <> 0;
+
+-- name: store_all
+-- Like `store`, for many records.
+WITH stored AS (
+    INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
+    SELECT scope, $operation, idem_key, 0, kind, response, statement_timestamp()
+    FROM unnest($scopes, $keys, $kinds, $responses) AS calls (scope, idem_key, kind, response)
+    ON CONFLICT (scope, operation, idem_key) DO UPDATE
+    SET kind = excluded.kind, response = excluded.response, expires_at = CASE
+        WHEN statement_timestamp() > record.created_at + $ttl * interval '1 microsecond' / 100
+        THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END
+    WHERE record.kind = 'running'
+    RETURNING version
+)
+SELECT 1 / (count(*) = cardinality($keys))::int FROM stored WHERE version <> 0;
+
+-- name: avoid_scans
+-- A DELETE has no form that forces the index.
+SET LOCAL enable_seqscan = off;
+
+-- name: lookup
+SELECT scope, operation, idem_key, version, kind, fingerprint, response, request,
+    (extract(epoch FROM created_at) * 1000000)::int8, (extract(epoch FROM expires_at) * 1000000)::int8,
+    expires_at <= statement_timestamp()
+FROM $table, generate_series(1, (SELECT 1))
+WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key
+ORDER BY idem_key LIMIT 1;
+
+-- name: list
+SELECT scope, operation, idem_key, version, kind, fingerprint, response, request,
+    (extract(epoch FROM created_at) * 1000000)::int8, (extract(epoch FROM expires_at) * 1000000)::int8,
+    expires_at <= statement_timestamp()
+FROM $table
+WHERE scope = $scope AND (operation, idem_key) > ($operation, $key)
+ORDER BY operation, idem_key LIMIT $limit;
+
+-- name: forget
+DELETE FROM $table
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND ($spares_running = 0 OR kind <> 'running');
+
+-- name: erase_page
+-- Partitions reuse a `ctid`, so this and the next repeat their condition outside.
+WITH deleted AS (
+    DELETE FROM $table WHERE scope = $scope AND ctid = ANY (ARRAY(
+        SELECT ctid FROM $table
+        WHERE scope = $scope AND (operation, idem_key) > ($after_operation, $after_key)
+            AND ($spares_running = 0 OR kind <> 'running')
+        ORDER BY operation, idem_key LIMIT $limit FOR UPDATE
+    ))
+    RETURNING operation, idem_key
+)
+SELECT count(*) OVER (), NULL::int8, '', operation, idem_key FROM deleted
+ORDER BY operation DESC, idem_key DESC LIMIT 1;
+
+-- name: purge_page
+WITH deleted AS (
+    DELETE FROM $table WHERE (expires_at <= statement_timestamp()) IS TRUE AND kind <> 'running' AND ctid = ANY (ARRAY(
+        SELECT ctid FROM $table
+        WHERE expires_at >= coalesce('epoch'::timestamptz + $after_expiry * interval '1 microsecond', '-infinity')
+            AND expires_at <= statement_timestamp() AND kind <> 'running'
+        ORDER BY expires_at LIMIT $limit FOR UPDATE SKIP LOCKED
+    ))
+    RETURNING expires_at
+)
+SELECT count(*), (extract(epoch FROM max(expires_at) FILTER (WHERE isfinite(expires_at))) * 1000000)::int8, '', '', ''
+FROM deleted;
+
+-- name: is_installed
+SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relname = '$table_name' AND nspname = coalesce(nullif('$table_schema', ''), current_schema());
+
+-- name: other_table
+-- A table of this name that the search path finds in another schema, and that we may read.
+SELECT nspname || '.' || relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = to_regclass('$table') AND '$table_schema' = '' AND nspname <> current_schema()
+    AND has_table_privilege(c.oid, 'SELECT');
+
+-- name: facts
+SELECT concat('column ', attname, ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(collname, 'default'))
+FROM pg_attribute LEFT JOIN pg_collation c ON c.oid = attcollation WHERE attrelid = to_regclass('$table')
+UNION ALL SELECT lower(pg_get_constraintdef(oid)) FROM pg_constraint WHERE conrelid = to_regclass('$table')
+UNION ALL SELECT 'logged storage' FROM pg_class WHERE oid = to_regclass('$table') AND relpersistence = 'p';

@@ -1,0 +1,75 @@
+//! Statements from a `.sql` file, found at compile time.
+//!
+//! Each statement follows a line `-- name: ..` and any further comment lines, and ends with a semicolon.
+
+const MARKER: &[u8] = b"-- name: ";
+
+pub(super) struct SqlFile([&'static str; 24]);
+
+impl SqlFile {
+    pub(super) const fn parse(file: &'static str) -> Self {
+        let (mut sections, mut count) = ([""; 24], 0);
+        let (mut rest, mut at) = (file, file.len());
+        while at > 0 {
+            at -= 1;
+            if rest.as_bytes()[at] == b'-' && starts_with(rest.as_bytes().split_at(at).1, MARKER) {
+                let (before, section) = rest.split_at(at);
+                (sections[count], rest) = (section.split_at(MARKER.len()).1, before);
+                count += 1;
+            }
+        }
+        Self(sections)
+    }
+
+    /// Use this in a constant, so that a name which is missing fails the build.
+    pub(super) const fn get(&self, name: &str) -> &'static str {
+        let mut index = 0;
+        loop {
+            let (title, mut sql) = split_line(self.0[index]);
+            if title.len() == name.len() && starts_with(title.as_bytes(), name.as_bytes()) {
+                while starts_with(sql.as_bytes(), b"--") {
+                    sql = split_line(sql).1;
+                }
+                return sql.split_at(sql.trim_ascii_end().len() - 1).0;
+            }
+            index += 1;
+        }
+    }
+}
+
+const fn split_line(text: &str) -> (&str, &str) {
+    let mut end = 0;
+    while text.as_bytes()[end] != b'\n' {
+        end += 1;
+    }
+    (text.split_at(end).0.trim_ascii_end(), text.split_at(end + 1).1)
+}
+
+const fn starts_with(text: &[u8], start: &[u8]) -> bool {
+    let mut index = 0;
+    while index < start.len() && index < text.len() && text[index] == start[index] {
+        index += 1;
+    }
+    index == start.len()
+}
+
+/// The statements that every database has in some spelling, and that need no code of its own.
+pub(super) struct CommonSql {
+    pub(super) lookup: &'static str,
+    pub(super) list: &'static str,
+    pub(super) forget: &'static str,
+    pub(super) is_installed: &'static str,
+    pub(super) facts: &'static str,
+}
+
+impl CommonSql {
+    pub(super) const fn of(file: &SqlFile) -> Self {
+        Self {
+            lookup: file.get("lookup"),
+            list: file.get("list"),
+            forget: file.get("forget"),
+            is_installed: file.get("is_installed"),
+            facts: file.get("facts"),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+-- SQLite's statements. `$name` is a parameter, and `$table` the table.
+--
+-- Times are microseconds since 1970. They come from `julianday`, as `unixepoch` has fractions only from SQLite 3.42.
+
+-- name: read
+SELECT version, kind, fingerprint, response,
+    expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key;
+
+-- name: delete_expired
+DELETE FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key
+    AND expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000;
+
+-- name: claim
+INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
+VALUES ($scope, $operation, $key, $fingerprint, $version, 'running', $request,
+    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
+    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + $ttl)
+ON CONFLICT (scope, operation, idem_key) DO NOTHING;
+
+-- name: store
+UPDATE $table SET kind = $kind, response = $response,
+    expires_at = CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + $ttl
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'running';
+
+-- name: lookup
+SELECT scope, operation, idem_key, version, kind, fingerprint, response, request, created_at, expires_at,
+    expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key;
+
+-- name: list
+SELECT scope, operation, idem_key, version, kind, fingerprint, response, request, created_at, expires_at,
+    expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+FROM $table WHERE scope = $scope AND (operation, idem_key) > ($operation, $key)
+ORDER BY operation, idem_key LIMIT $limit;
+
+-- name: forget
+DELETE FROM $table
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND ($spares_running = 0 OR kind <> 'running');
+
+-- name: erase_page
+DELETE FROM $table WHERE rowid IN (
+    SELECT rowid FROM $table WHERE scope = $scope AND ($spares_running = 0 OR kind <> 'running') LIMIT $limit
+);
+
+-- name: purge_page
+DELETE FROM $table WHERE rowid IN (
+    SELECT rowid FROM $table
+    WHERE expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AND kind <> 'running'
+    LIMIT $limit
+);
+
+-- name: is_installed
+SELECT 1 FROM pragma_table_info('$table_name', coalesce(nullif('$table_schema', ''), 'main'));
+
+-- name: other_table
+-- A table of this name in an attached database.
+SELECT d.name || '.$table_name' FROM pragma_database_list d, pragma_table_info('$table_name', d.name)
+WHERE '$table_schema' = '' AND d.name <> 'main';
+
+-- name: facts
+-- A commit that spans two files is atomic only with a journal on disk, and without a write-ahead log.
+WITH journals AS (
+    SELECT d.name, d.file, journal_mode FROM pragma_database_list d, pragma_journal_mode(d.name)
+    WHERE d.name IN ('main', '$table_schema')
+)
+SELECT 'column ' || name || ' ' || upper(type) FROM pragma_table_info('$table_name', nullif('$table_schema', ''))
+UNION ALL SELECT 'primary key (' || coalesce(group_concat(part, ', '), '') || ')' FROM (
+    SELECT c.name || ' COLLATE ' || upper(c.coll) AS part
+    FROM pragma_index_list('$table_name', nullif('$table_schema', '')) i,
+        pragma_index_xinfo(i.name, nullif('$table_schema', '')) c
+    WHERE i.origin = 'pk' AND c.key ORDER BY c.seqno
+)
+UNION ALL SELECT 'a journal_mode other than OFF and MEMORY' WHERE NOT EXISTS (
+    SELECT 1 FROM journals WHERE journal_mode = 'off' OR journal_mode = 'memory' AND file <> ''
+)
+UNION ALL SELECT 'a journal_mode other than WAL, as it is in an attached database'
+WHERE (SELECT count(*) = 1 OR total(journal_mode = 'wal') = 0 FROM journals);

@@ -1,0 +1,234 @@
+//! The closure API's builder.
+
+use std::fmt;
+use std::time::Duration;
+
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::options::{Isolation, OnError, Options};
+use idem_core::outcome::{self, Storable};
+use idem_core::record::RecordKind;
+
+use super::codec::{Codec, Format};
+use crate::error::Error;
+use crate::protocol::call::Spec;
+use crate::protocol::name::Name;
+use crate::store::Store;
+
+/// A named operation and its options: all that [`#[idempotent]`](crate::idempotent) does, without a macro.
+///
+/// `R` is what the body returns, a `Result<T, E>`. An operation can be kept and run many times.
+///
+/// ```
+/// # use diesel::prelude::*;
+/// use std::time::Duration;
+///
+/// use idem_diesel::{Error, Identity, Operation, Outcome};
+///
+/// # let conn = &mut SqliteConnection::establish(":memory:")?;
+/// # idem_diesel::install(conn)?;
+/// let refund = Operation::<Result<Outcome<i64>, Error>>::new("orders.refund").ttl(Duration::from_secs(3600));
+/// let identity = Identity::new("order-7").scope("north").argument(&500);
+///
+/// assert_eq!(refund.run(conn, identity.clone(), |_conn, _call| Ok(500.into()))?, Outcome::Executed(500));
+/// assert_eq!(refund.run(conn, identity, |_conn, _call| Ok(0.into()))?, Outcome::Replayed(500));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use]
+pub struct Operation<'a, R> {
+    pub(crate) spec: Spec,
+    pub(crate) codec: Codec<'a, R>,
+}
+
+impl<'a, R> Operation<'a, R> {
+    /// An operation that stores its value, and replays it to duplicates.
+    pub fn new(name: impl Into<Name>) -> Self
+    where
+        R: Fallible<Value: Storable, Error: FromIdemError>,
+    {
+        Self::of_results(
+            name.into(),
+            Format {
+                kind: RecordKind::Value,
+                encode: |result, limit| match R::into_result(result) {
+                    Ok(value) => {
+                        outcome::store(value, limit).map(|(value, json)| (R::from_result(Ok(value)), json))
+                    }
+                    Err(_) => Err(ErrorKind::ResponseUnreadable.into()),
+                },
+                decode: |json| outcome::replay(json).map(|value| R::from_result(Ok(value))),
+            },
+        )
+    }
+
+    /// An operation that stores no value, and answers duplicates with [`Conflict::Duplicate`](crate::Conflict).
+    pub fn rejecting(name: impl Into<Name>) -> Self
+    where
+        R: Fallible<Error: FromIdemError>,
+    {
+        Self::of_results(name.into(), Format::DONE)
+    }
+
+    fn of_results(name: Name, values: Format<R>) -> Self
+    where
+        R: Fallible<Error: FromIdemError>,
+    {
+        let from_error = |error| R::from_result(Err(sealed::FromError::convert(error)));
+        let codec =
+            Codec { values, errors: None, is_failure: |result| R::error(result).is_some(), from_error };
+        Self::with_codec(name, codec)
+    }
+
+    pub(crate) fn with_codec(name: Name, codec: Codec<'a, R>) -> Self {
+        Self {
+            spec: Spec { name, options: Options::default(), store: Store::new(), stores_errors: false },
+            codec,
+        }
+    }
+
+    pub(crate) fn with_error_format(
+        mut self,
+        format: Format<R>,
+        choose: impl Fn(&R) -> OnError + Send + Sync + 'a,
+    ) -> Self {
+        self.codec.errors = Some((format, Box::new(choose)));
+        self.spec.stores_errors = true;
+        self
+    }
+
+    /// Keeps the records in this store, in place of the default one.
+    pub fn store(mut self, store: impl Into<Store>) -> Self {
+        self.spec.store = store.into();
+        self
+    }
+
+    /// Chooses what becomes of a call whose body fails. By default it is released.
+    pub fn on_error(self, choose: impl Fn(&R::Error) -> OnError + Send + Sync + 'a) -> Self
+    where
+        R: Fallible<Error: Storable>,
+    {
+        let format = Format {
+            kind: RecordKind::Error,
+            encode: |result, limit| match R::into_result(result) {
+                Err(error) => {
+                    outcome::store(error, limit).map(|(error, json)| (R::from_result(Err(error)), json))
+                }
+                Ok(_) => Err(Cause::from(ErrorKind::ResponseUnreadable)),
+            },
+            decode: |json| outcome::replay(json).map(|error| R::from_result(Err(error))),
+        };
+        self.with_error_format(format, move |result| R::error(result).map_or(OnError::Release, &choose))
+    }
+
+    /// Lets a record expire this long after its response is stored, by the database's clock.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.spec.options.ttl = Some(ttl);
+        self
+    }
+
+    /// Keeps records for ever, which is the default except on the web.
+    pub fn forever(mut self) -> Self {
+        self.spec.options.ttl = None;
+        self
+    }
+
+    /// Has a duplicate wait this long for a running call, before it hears `InFlight`.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.spec.options.wait = wait;
+        self
+    }
+
+    /// Sets the transaction's isolation level. Inside a caller's transaction that is an error.
+    pub fn isolation(mut self, isolation: Isolation) -> Self {
+        self.spec.options.isolation = Some(isolation);
+        self
+    }
+
+    /// Also stores the canonical request, as an audit log.
+    pub fn store_request(mut self) -> Self {
+        self.spec.options.store_request = true;
+        self
+    }
+
+    /// Runs a call whose key is `None` in a transaction, with no record.
+    pub fn allow_missing_key(mut self) -> Self {
+        self.spec.options.allow_missing_key = true;
+        self
+    }
+}
+
+impl<R> fmt::Debug for Operation<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Operation")
+            .field("name", &self.spec.name.text)
+            .field("options", &self.spec.options)
+            .field("store", &self.spec.store)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A `Result`, under any alias.
+#[diagnostic::on_unimplemented(
+    message = "an idempotent function must return a `Result`, and `{Self}` is not one",
+    label = "a conflict needs an `Err` to be returned in",
+    note = "return `Result<{Self}, idem_diesel::Error>`, or use your own error type"
+)]
+pub trait Fallible: sealed::Sealed + Sized {
+    /// The `Ok` type.
+    type Value;
+    /// The `Err` type.
+    type Error;
+
+    #[doc(hidden)]
+    fn from_result(result: Result<Self::Value, Self::Error>) -> Self;
+    #[doc(hidden)]
+    fn into_result(self) -> Result<Self::Value, Self::Error>;
+    #[doc(hidden)]
+    fn error(&self) -> Option<&Self::Error>;
+}
+
+impl<T, E> Fallible for Result<T, E> {
+    type Value = T;
+    type Error = E;
+
+    fn from_result(result: Self) -> Self {
+        result
+    }
+
+    fn into_result(self) -> Self {
+        self
+    }
+
+    fn error(&self) -> Option<&E> {
+        self.as_ref().err()
+    }
+}
+
+/// Any type that is `From<idem_diesel::Error>`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot hold idem's errors",
+    label = "needs `From<idem_diesel::Error>`",
+    note = "add `From<idem_diesel::Error>` to an error type of your own, or return `idem_diesel::Error`",
+    note = "a web handler needs none of this with the attribute from `idem_diesel::axum` or `idem_diesel::actix`"
+)]
+pub trait FromIdemError: sealed::FromError {}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<Error>> FromIdemError for E {}
+
+mod sealed {
+    use crate::error::Error;
+
+    pub trait Sealed {}
+
+    impl<T, E> Sealed for Result<T, E> {}
+
+    pub trait FromError {
+        fn convert(error: Error) -> Self;
+    }
+
+    impl<E: From<Error>> FromError for E {
+        fn convert(error: Error) -> Self {
+            error.into()
+        }
+    }
+}

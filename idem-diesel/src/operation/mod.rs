@@ -1,0 +1,12 @@
+//! The closure API: the builder, the methods that run it, and results to bytes and back.
+//!
+//! A user's crate compiles `single` and `batch` for each function, so they are short. It compiles `wait` once for each
+//! connection type. The protocol below is not generic.
+
+mod batch;
+pub(crate) mod builder;
+pub(crate) mod client;
+pub(crate) mod codec;
+mod observe;
+mod single;
+mod wait;

@@ -1,0 +1,132 @@
+//! Running one call: on a connection or a pool, sync or async.
+
+use std::slice;
+
+use idem_core::{Call, Identity};
+
+use super::builder::Operation;
+use super::observe::Observer;
+#[cfg(feature = "async")]
+use super::wait::AsyncRounds;
+use super::wait::{self, Lend};
+use crate::driver::connection::IdemConnection;
+use crate::driver::pool::Pool;
+#[cfg(feature = "async")]
+use crate::driver::{connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
+use crate::error::Error;
+use crate::protocol::call::{CallState, Ending, Sharing};
+use crate::protocol::rounds::Rounds;
+
+impl<R> Operation<'_, R> {
+    /// Runs `body` in a transaction with the key's record, or answers from the record that is there.
+    pub fn run<C: IdemConnection>(
+        &self,
+        conn: &mut C,
+        identity: Identity,
+        body: impl FnOnce(&mut C, &Call) -> R,
+    ) -> R {
+        self.run_one(&mut wait::lend_own(conn), identity, body)
+    }
+
+    /// Like [`run`](Self::run), on a connection from `pool`. A duplicate holds none while it waits.
+    pub fn run_pooled<P: Pool>(
+        &self,
+        pool: &P,
+        identity: Identity,
+        body: impl FnOnce(&mut P::Connection, &Call) -> R,
+    ) -> R {
+        self.run_one(&mut wait::lend_pooled(pool), identity, body)
+    }
+
+    fn run_one<C: IdemConnection>(
+        &self,
+        lend: Lend<C>,
+        identity: Identity,
+        body: impl FnOnce(&mut C, &Call) -> R,
+    ) -> R {
+        let (observer, mut body, mut result) = (Observer::start(&self.spec.name), Some(body), None);
+        let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
+        let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
+        wait::run_rounds(&mut rounds, lend, &mut |conn, rounds| {
+            let run = body.take().zip(rounds.calls_to_run().next());
+            Vec::from_iter(run.map(|(body, (_, call))| self.encode(body(conn, call), &mut result)))
+        });
+        let hooks = rounds.into_hooks();
+        let answer = self.answer(observer, state, result);
+        hooks.finish();
+        answer
+    }
+
+    /// Keeps what the caller is to get in `kept`, until the transaction has ended.
+    pub(super) fn encode(&self, result: R, kept: &mut Option<Result<R, Error>>) -> Ending {
+        let (result, ending) = self.codec.encode(result, self.spec.store.limits().max_stored_bytes);
+        *kept = Some(result);
+        ending
+    }
+
+    /// What the caller of a call that has ended gets. `result` is that of the body's last run.
+    pub(super) fn answer(
+        &self,
+        mut observer: Observer,
+        state: CallState,
+        result: Option<Result<R, Error>>,
+    ) -> R {
+        let result = if let Some(result) = result.filter(|_| state.is_settled()) {
+            observer.note_run(result.as_ref().is_ok_and(self.codec.is_failure));
+            result
+        } else {
+            observer.note_replay();
+            state.into_answer().and_then(|stored| self.codec.decode(&stored))
+        };
+        result.unwrap_or_else(|error| (self.codec.from_error)(observer.note_error(error)))
+    }
+}
+
+#[cfg(feature = "async")]
+impl<R> Operation<'_, R> {
+    /// Like [`run`](Self::run), on an async connection. The future is `Send` if the body's is.
+    ///
+    /// Dropping the future rolls back and frees the key. On MySQL and MariaDB that breaks the connection,
+    /// which you must then close. On SQLite it needs tokio's multi-threaded runtime, as diesel-async does.
+    pub fn run_async<C: AsyncIdemConnection>(
+        &self,
+        conn: &mut C,
+        identity: Identity,
+        body: impl AsyncFnOnce(&mut C, &Call) -> R,
+    ) -> impl Future<Output = R> {
+        self.run_one_async(AsyncRounds::new(conn), identity, body)
+    }
+
+    /// Like [`run_async`](Self::run_async), on a connection from `pool`. A duplicate holds none while it waits.
+    pub fn run_pooled_async<P: AsyncPool>(
+        &self,
+        pool: &P,
+        identity: Identity,
+        body: impl AsyncFnOnce(&mut P::Connection, &Call) -> R,
+    ) -> impl Future<Output = R> {
+        self.run_one_async(AsyncRounds::new(Pooled::new(pool)), identity, body)
+    }
+
+    // The two above are plain functions, as an `async fn` would be one more state machine for users to compile.
+    async fn run_one_async<C: AsyncIdemConnection>(
+        &self,
+        mut runner: AsyncRounds<'_, C>,
+        identity: Identity,
+        body: impl AsyncFnOnce(&mut C, &Call) -> R,
+    ) -> R {
+        let (observer, mut result) = (Observer::start(&self.spec.name), None);
+        let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
+        let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
+        let conn = runner.next_run(&mut rounds).await;
+        let call = rounds.calls_to_run().next();
+        if let (Some(conn), Some((_, call))) = (conn, call) {
+            let ending = self.encode(body(conn, call).await, &mut result);
+            runner.finish(&mut rounds, vec![ending]).await;
+        }
+        drop(runner);
+        let hooks = rounds.into_hooks();
+        let answer = self.answer(observer, state, result);
+        hooks.finish();
+        answer
+    }
+}

@@ -1,0 +1,171 @@
+//! One call's state, from its identity to its answer.
+
+use std::time::Duration;
+
+use idem_core::Identity;
+use idem_core::call::{self, Call};
+use idem_core::cause::ErrorKind;
+use idem_core::new_record::NewRecord;
+use idem_core::options::Options;
+use idem_core::record::Stored;
+use idem_core::retry::Retry;
+
+use super::name::Name;
+use crate::error::Error;
+use crate::store::Store;
+
+/// All of an operation that does not depend on its result type.
+#[derive(Debug)]
+pub(crate) struct Spec {
+    pub(crate) name: Name,
+    pub(crate) options: Options,
+    pub(crate) store: Store,
+    /// Whether a body's writes may have to be undone while its record stays.
+    pub(crate) stores_errors: bool,
+}
+
+pub(crate) struct CallState {
+    /// `None` for a call without a key.
+    pub(super) record: Option<NewRecord>,
+    pub(super) call: Call,
+    pub(super) stage: Stage,
+    pub(super) sharing: Sharing,
+    /// Its clocks start with the first claim, so time in a batch's queue does not count.
+    pub(super) retry: Option<Retry>,
+    /// What the caller gets, unless the stage is `Settled`: the record to replay, or an error.
+    pub(super) answer: Result<Stored, Error>,
+}
+
+pub(super) enum Stage {
+    /// The call claims its key after this pause.
+    Waiting(Duration),
+    /// The open transaction holds the key, and the body is to run.
+    Claimed,
+    /// The body has run, and the transaction is still open.
+    Ran(Ending),
+    /// The body has run, but idem keeps nothing of it. The transaction is still open, and `answer` says why.
+    Discarded,
+    /// The call has ended as its `Ending` asked, so the body's result stands.
+    Settled,
+    /// The call has ended with `answer`.
+    Answered,
+}
+
+/// What a call shares with others of its batch. After a failure that may be another's, it shares less.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// One run of the body, for all of them.
+    Body,
+    /// A transaction, with a savepoint around each run.
+    Transaction,
+    Nothing,
+}
+
+/// What a body's result asks of the transaction.
+pub(crate) struct Ending {
+    pub(crate) keeps_writes: bool,
+    /// `None` frees the key.
+    pub(crate) stored: Option<Stored>,
+}
+
+impl Ending {
+    pub(crate) const RELEASE: Self = Self { keeps_writes: false, stored: None };
+}
+
+impl CallState {
+    /// A call whose identity cannot be used is answered from the start.
+    pub(crate) fn new(spec: &Spec, identity: Identity, sharing: Sharing) -> Self {
+        let (record, call, stage, error) = match prepare(spec, identity) {
+            // Whichever way the call ends replaces this error.
+            Ok((record, call)) => {
+                (record, call, Stage::Waiting(Duration::ZERO), Error::of(ErrorKind::TransactionLost))
+            }
+            Err(error) => (None, call::never_run(), Stage::Answered, error),
+        };
+        Self { record, call, stage, sharing, retry: None, answer: Err(error) }
+    }
+
+    /// Whether the caller gets the body's result.
+    pub(crate) fn is_settled(&self) -> bool {
+        matches!(self.stage, Stage::Settled)
+    }
+
+    /// What the caller gets otherwise.
+    pub(crate) fn into_answer(self) -> Result<Stored, Error> {
+        self.answer
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        matches!(self.stage, Stage::Waiting(Duration::ZERO))
+    }
+
+    pub(super) fn is_claimed(&self) -> bool {
+        matches!(self.stage, Stage::Claimed)
+    }
+
+    pub(super) fn is_in_transaction(&self) -> bool {
+        matches!(self.stage, Stage::Claimed | Stage::Ran(_) | Stage::Discarded)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.stage, Stage::Settled | Stage::Answered)
+    }
+
+    /// The error that the call has ended with.
+    pub(super) fn error(&self) -> Option<&Error> {
+        self.answer.as_ref().err().filter(|_| matches!(self.stage, Stage::Answered))
+    }
+
+    pub(super) fn keeps_writes(&self) -> bool {
+        matches!(self.stage, Stage::Ran(Ending { keeps_writes: true, .. }))
+    }
+
+    /// What the call's record is to hold.
+    pub(super) fn stored(&self) -> Option<&Stored> {
+        let Stage::Ran(ending) = &self.stage else { return None };
+        ending.stored.as_ref().filter(|_| self.record.is_some())
+    }
+
+    pub(super) fn needs_commit(&self) -> bool {
+        self.keeps_writes() || self.stored().is_some()
+    }
+
+    pub(super) fn answer_with(&mut self, answer: Result<Stored, Error>) {
+        (self.stage, self.answer) = (Stage::Answered, answer);
+    }
+
+    /// Ends a call whose transaction has committed, or that needed no commit.
+    pub(super) fn end(&mut self) {
+        if !self.keeps_writes() {
+            self.take_hooks();
+        }
+        self.stage = if matches!(self.stage, Stage::Ran(_)) { Stage::Settled } else { Stage::Answered };
+    }
+
+    /// Has a call whose transaction was rolled back start over.
+    pub(super) fn run_again(&mut self, sharing: Sharing) {
+        self.take_hooks();
+        (self.stage, self.sharing, self.retry) = (Stage::Waiting(Duration::ZERO), sharing, None);
+    }
+
+    pub(super) fn take_hooks(&self) -> Vec<call::Hook> {
+        call::take_hooks(&self.call)
+    }
+}
+
+fn prepare(spec: &Spec, identity: Identity) -> Result<(Option<NewRecord>, Call), Error> {
+    if let Some(clash) = spec.name.clash {
+        return Err(Error::of(clash.clone()));
+    }
+    let record =
+        NewRecord::new(&spec.name.text, &spec.options, identity, &spec.store.limits()).map_err(Error::of)?;
+    let call = call::new(record.as_ref().map(|record| &record.address)).map_err(Error::of)?;
+    Ok((record, call))
+}
+
+/// The positions of the calls that the body runs for next.
+pub(super) fn next_to_run(calls: &[CallState]) -> impl Iterator<Item = usize> {
+    let is_bulk =
+        calls.iter().find(|call| call.is_claimed()).is_some_and(|call| call.sharing == Sharing::Body);
+    (0..calls.len()).filter(|&index| calls[index].is_claimed()).take(if is_bulk { usize::MAX } else { 1 })
+}

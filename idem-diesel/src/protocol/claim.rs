@@ -1,0 +1,199 @@
+//! The first half of a round: begin, insert the records, and decide for each call that did not get its key.
+
+use std::collections::HashMap;
+
+use idem_core::ErrorKind;
+use idem_core::new_record::NewRecord;
+use idem_core::retry::{Next, Obstacle, Retry};
+
+use super::call::{CallState, Sharing, Spec, Stage};
+use crate::backend::Backend;
+use crate::error::Error;
+use crate::keys::claims;
+use crate::keys::params::ClaimParams;
+use crate::keys::rows::Claim;
+use crate::transaction::state::Transaction;
+
+/// Bounds the stored requests that one statement carries.
+const MAX_ROUND_BYTES: usize = 16 << 20;
+
+/// The positions of a round's calls that have one key. Only the first can run in this round.
+struct SameKey {
+    first: usize,
+    others: Vec<usize>,
+}
+
+impl SameKey {
+    fn all(&self) -> impl Iterator<Item = usize> {
+        std::iter::once(self.first).chain(self.others.iter().copied())
+    }
+}
+
+/// Claims keys for the calls that are ready. Afterwards the transaction is open exactly if some call is `Claimed`.
+pub(super) async fn claim(tx: &mut Transaction<'_>, spec: &Spec, calls: &mut [CallState]) {
+    let round = choose_round(tx.backend(), calls);
+    if let Err(error) = claim_round(tx, spec, calls, &round).await {
+        let error = tx.fail(error).await;
+        for index in round.iter().flat_map(SameKey::all) {
+            calls[index].answer_with(Err(error.clone()));
+        }
+    }
+}
+
+/// Takes calls that are ready, in their order, for as long as they can share a transaction.
+fn choose_round(backend: Backend, calls: &[CallState]) -> Vec<SameKey> {
+    let mut ready = calls.iter().enumerate().filter(|(_, call)| call.is_ready()).peekable();
+    let Some(sharing) = ready.peek().map(|(_, call)| call.sharing) else { return Vec::new() };
+    let max_keys = match sharing {
+        Sharing::Body => usize::MAX,
+        Sharing::Transaction => backend.max_savepoints(),
+        Sharing::Nothing => 1,
+    };
+    let (mut round, mut positions, mut bytes) = (Vec::<SameKey>::new(), HashMap::new(), 0);
+    for (index, call) in ready {
+        if call.sharing != sharing || round.len() == max_keys || bytes > MAX_ROUND_BYTES {
+            break;
+        }
+        bytes += request(call).len();
+        let position =
+            call.record.as_ref().map(|record| *positions.entry(&record.address).or_insert(round.len()));
+        match position.and_then(|position| round.get_mut(position)) {
+            Some(same_key) => same_key.others.push(index),
+            None => round.push(SameKey { first: index, others: Vec::new() }),
+        }
+    }
+    round
+}
+
+fn request(call: &CallState) -> &[u8] {
+    call.record.as_ref().and_then(|record| record.request.as_deref()).unwrap_or_default().as_bytes()
+}
+
+async fn claim_round(
+    tx: &mut Transaction<'_>,
+    spec: &Spec,
+    calls: &mut [CallState],
+    round: &[SameKey],
+) -> Result<(), Error> {
+    let table = spec.store.valid_table()?;
+    for &SameKey { first, .. } in round {
+        retry(spec, &mut calls[first]);
+        if let Err(error) = claims::check_size(tx, request(&calls[first]), ErrorKind::RequestTooLarge).await {
+            calls[first].answer_with(Err(error));
+            return tx.rollback().await;
+        }
+    }
+
+    let firsts: Vec<_> = round.iter().map(|same_key| &calls[same_key.first]).collect();
+    let claims = match insert_records(tx, spec, &firsts).await {
+        Ok(claims) => claims,
+        Err(error) => vec![Claim::Lost(error.contention().ok_or(error)?); round.len()],
+    };
+    // The clocks of a call that was not tried must not run.
+    for same_key in round.iter().skip(claims.len()) {
+        calls[same_key.first].retry.take_if(|retry| !retry.has_met_obstacle());
+    }
+    let mut is_spoiled = claims.iter().any(Claim::spoils_transaction);
+
+    let (mut won, mut lost) = (Vec::new(), Vec::new());
+    for (same_key, claim) in round.iter().zip(claims) {
+        let first = &mut calls[same_key.first];
+        match (claim, first.record.as_ref().map_or(Ok(()), NewRecord::may_run)) {
+            (Claim::Lost(obstacle), _) => lost.push((same_key, obstacle)),
+            (Claim::Won, Ok(())) => won.push(same_key.first),
+            (Claim::Won, Err(cause)) => {
+                first.answer_with(Err(Error::of(cause)));
+                is_spoiled = true;
+            }
+        }
+    }
+
+    if !is_spoiled && !won.is_empty() {
+        start_bodies(tx, spec, calls, &won).await?;
+    } else {
+        // Those that won claim again in the next round.
+        tx.rollback().await?;
+    }
+
+    for (same_key, mut obstacle) in lost {
+        if let (Obstacle::LockTimeout, Some(record)) = (&obstacle, &calls[same_key.first].record) {
+            obstacle = claims::identify_lock_holder(tx, table, &record.address).await?;
+        }
+        for &index in &same_key.others {
+            decide(spec, &mut calls[index], obstacle.clone(), tx.is_nested());
+        }
+        decide(spec, &mut calls[same_key.first], obstacle, tx.is_nested());
+    }
+    Ok(())
+}
+
+/// Begins, unless a look at the table answers the only call. Returns the claims of as many calls as were tried.
+async fn insert_records(
+    tx: &mut Transaction<'_>,
+    spec: &Spec,
+    calls: &[&CallState],
+) -> Result<Vec<Claim>, Error> {
+    let (table, isolation) = (spec.store.valid_table()?, spec.options.isolation);
+    let mut keyed = Vec::with_capacity(calls.len());
+    for call in calls {
+        keyed.extend(call.record.as_ref().map(|record| ClaimParams { record, takes_over: takes_over(call) }));
+    }
+    if keyed.is_empty() {
+        return tx.begin(isolation).await.map(|()| vec![Claim::Won; calls.len()]);
+    }
+    if let ([_], [ClaimParams { record, takes_over: false }]) = (calls, &keyed[..])
+        && !tx.is_nested()
+        && let Some(found) = claims::peek(tx, table, &record.address).await?
+    {
+        return Ok(vec![Claim::Lost(Obstacle::Record(found))]);
+    }
+    tx.begin_with_next_query(isolation).await?;
+    let mut claims = claims::claim(tx, table, &keyed).await?.into_iter();
+    Ok(calls
+        .iter()
+        .map_while(|call| if call.record.is_some() { claims.next() } else { Some(Claim::Won) })
+        .collect())
+}
+
+async fn start_bodies(
+    tx: &mut Transaction<'_>,
+    spec: &Spec,
+    calls: &mut [CallState],
+    won: &[usize],
+) -> Result<(), Error> {
+    let has_several_runs = won.len() > 1 && won.iter().any(|&index| calls[index].sharing != Sharing::Body);
+    let has_no_record = won.iter().all(|&index| calls[index].record.is_none());
+    if spec.stores_errors || has_several_runs || has_no_record {
+        tx.set_body_savepoint().await?;
+    }
+    tx.check_answers_match().await?;
+    for &index in won {
+        calls[index].stage = Stage::Claimed;
+    }
+    Ok(())
+}
+
+/// Turns an obstacle into a replay, an error or another wait.
+fn decide(spec: &Spec, call: &mut CallState, obstacle: Obstacle, is_nested: bool) {
+    let mut retry = retry(spec, call).clone();
+    let next = match &call.record {
+        Some(record) => retry.decide(obstacle, record, is_nested),
+        None => retry.after_contention(&obstacle, is_nested).map(Next::Retry),
+    };
+    call.retry = Some(retry);
+    match next {
+        Ok(Next::Replay(stored)) => call.answer_with(Ok(stored)),
+        Ok(Next::Retry(pause)) => call.stage = Stage::Waiting(pause),
+        Err(cause) => call.answer_with(Err(Error::of(cause))),
+    }
+}
+
+/// Starts the call's clocks, unless they are running.
+fn retry<'a>(spec: &Spec, call: &'a mut CallState) -> &'a mut Retry {
+    let busy_timeout = spec.store.limits().busy_timeout;
+    call.retry.get_or_insert_with(|| Retry::new(spec.options.wait, busy_timeout))
+}
+
+fn takes_over(call: &CallState) -> bool {
+    call.retry.as_ref().is_some_and(Retry::takes_over)
+}

@@ -1,0 +1,121 @@
+//! The second half of a round: keep or undo the writes of each run of the body, and then store and commit.
+
+use idem_core::ErrorKind;
+
+use super::call::{CallState, Ending, Sharing, Spec, Stage, next_to_run};
+use crate::error::Error;
+use crate::keys::params::StoreParams;
+use crate::keys::{claims, records};
+use crate::transaction::state::Transaction;
+
+/// Takes the endings of the calls that the body has run for. A call without one is released. After the round's last
+/// run, this ends the transaction.
+pub(super) async fn finish(
+    tx: &mut Transaction<'_>,
+    spec: &Spec,
+    calls: &mut [CallState],
+    endings: Vec<Ending>,
+) {
+    let (run, mut endings) = (next_to_run(calls).collect::<Vec<_>>(), endings.into_iter());
+    for &index in &run {
+        calls[index].stage = Stage::Ran(endings.next().unwrap_or(Ending::RELEASE));
+    }
+    if let Err(error) = keep_or_undo_writes(tx, calls, &run).await {
+        return lose_round(calls, &run, &tx.fail(error).await);
+    }
+    if calls.iter().any(CallState::is_claimed) {
+        return;
+    }
+    if !calls.iter().any(CallState::needs_commit) {
+        if let Err(error) = tx.rollback().await {
+            return lose_round(calls, &run, &error);
+        }
+    } else if let Err(error) = store_and_commit(tx, spec, calls).await {
+        return lose_round(calls, &[], &tx.fail(error).await);
+    }
+    calls.iter_mut().filter(|call| call.is_in_transaction()).for_each(CallState::end);
+}
+
+async fn keep_or_undo_writes(
+    tx: &mut Transaction<'_>,
+    calls: &mut [CallState],
+    run: &[usize],
+) -> Result<(), Error> {
+    let is_only_run = calls.iter().filter(|call| call.is_in_transaction()).count() == run.len();
+    if let Err(error) = check_run(tx, calls, run, is_only_run).await {
+        for &index in run {
+            (calls[index].stage, calls[index].answer) = (Stage::Discarded, Err(error.clone()));
+        }
+    }
+    match *run {
+        _ if run.iter().all(|&index| calls[index].keeps_writes()) => Ok(()),
+        // The rollback that follows undoes the writes.
+        [index] if is_only_run && !calls[index].needs_commit() => Ok(()),
+        [_] => tx.undo_body_writes().await,
+        // A bulk run has failed. A run for each of its calls finds the one at fault.
+        _ => {
+            tx.rollback().await?;
+            run.iter().for_each(|&index| calls[index].run_again(Sharing::Transaction));
+            Ok(())
+        }
+    }
+}
+
+/// Fails if what the run wants to keep cannot be kept.
+async fn check_run(
+    tx: &mut Transaction<'_>,
+    calls: &[CallState],
+    run: &[usize],
+    is_only_run: bool,
+) -> Result<(), Error> {
+    for &index in run {
+        let call = &calls[index];
+        if call.keeps_writes() && tx.is_inside_callers() && !call.take_hooks().is_empty() {
+            return Err(Error::of(ErrorKind::AfterCommitInTransaction));
+        }
+        if let Some(stored) = call.stored() {
+            claims::check_size(tx, &stored.response, ErrorKind::ResponseTooLarge).await?;
+        }
+    }
+    if run.iter().all(|&index| calls[index].keeps_writes()) {
+        tx.check_depth()?;
+        // Storing a record shows whether the transaction has failed. Without one, only the savepoint can.
+        if !is_only_run || run.iter().all(|&index| calls[index].record.is_none()) {
+            tx.keep_body_writes().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallState]) -> Result<(), Error> {
+    let (mut kept, mut released) = (Vec::new(), Vec::new());
+    for call in calls.iter().filter(|call| call.is_in_transaction()) {
+        match (&call.record, call.stored()) {
+            (Some(record), Some(stored)) => kept.push(StoreParams { record, stored }),
+            (Some(record), None) => released.push(&record.address),
+            (None, _) => {}
+        }
+    }
+    let table = spec.store.valid_table()?;
+    records::delete(tx, table, &released, false).await?;
+    claims::store_and_commit(tx, table, &kept, spec.store.limits().busy_timeout).await
+}
+
+/// Ends or restarts the calls of a round that was rolled back. `failed_run` caused that, if any one run did.
+fn lose_round(calls: &mut [CallState], failed_run: &[usize], error: &Error) {
+    for &index in failed_run {
+        calls[index].answer_with(Err(error.clone()));
+    }
+    let is_affected = |call: &CallState| call.is_claimed() || call.needs_commit();
+    let is_alone = failed_run.is_empty() && calls.iter().filter(|call| is_affected(call)).count() == 1;
+    for call in calls.iter_mut().filter(|call| call.is_in_transaction()) {
+        if !is_affected(call) {
+            call.end();
+        } else if is_alone || error.is_retryable() {
+            call.answer_with(Err(error.clone()));
+        } else {
+            // One call's constraint must not fail the others for good.
+            call.run_again(Sharing::Nothing);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The calls of one operation, taken in rounds that are one transaction each.
+//!
+//! Until `next_pause` says that all have ended, the caller pauses, gets a connection and calls `claim`. Then, while
+//! there are `calls_to_run`, it runs the body and calls `finish`.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use idem_core::{Call, ErrorKind};
+
+use super::call::{CallState, Ending, Spec, Stage, next_to_run};
+use super::hooks::Hooks;
+use super::{claim, finish};
+use crate::driver::interface::BoxFuture;
+use crate::error::Error;
+use crate::transaction::state::Transaction;
+
+/// Each key holds a lock until the commit, and PostgreSQL's default lock table has about 6,400 for everyone.
+const MAX_ROUND_CALLS: usize = 256;
+
+pub(crate) struct Rounds<'a> {
+    spec: &'a Spec,
+    calls: &'a mut [CallState],
+    /// The calls that a round chooses from. All before them have ended.
+    window: Range<usize>,
+    hooks: Hooks,
+}
+
+impl<'a> Rounds<'a> {
+    pub(crate) fn new(spec: &'a Spec, calls: &'a mut [CallState]) -> Self {
+        Self { spec, calls, window: 0..0, hooks: Hooks::default() }
+    }
+
+    /// The pause before the next round, or `None` once every call has ended.
+    ///
+    /// This runs the hooks of the last round, so a pool must have its connection back, as they may use the pool.
+    pub(crate) fn next_pause(&mut self) -> Option<Duration> {
+        self.hooks.run_due();
+        if self.move_window() {
+            return Some(Duration::ZERO);
+        }
+        let mut longest = None;
+        for call in &mut self.calls[self.window.clone()] {
+            if let Stage::Waiting(pause) = &mut call.stage {
+                longest = longest.max(Some(std::mem::take(pause)));
+            }
+        }
+        longest
+    }
+
+    /// Claims until there are calls to run, or until none is ready.
+    pub(crate) fn claim<'t>(&'t mut self, mut tx: Transaction<'t>) -> BoxFuture<'t, ()> {
+        Box::pin(async move {
+            if let Err(error) = self.check_callers_transaction(&mut tx) {
+                return self.refuse_waiting(&error);
+            }
+            loop {
+                claim::claim(&mut tx, self.spec, &mut self.calls[self.window.clone()]).await;
+                self.note_lost_outer(&tx);
+                self.give_up_if_locked_out();
+                if self.calls_to_run().next().is_some() || !self.move_window() {
+                    return;
+                }
+            }
+        })
+    }
+
+    /// The calls that the body is to run for now, with their positions.
+    pub(crate) fn calls_to_run(&self) -> impl Iterator<Item = (usize, &Call)> {
+        let window = &self.calls[self.window.clone()];
+        next_to_run(window).map(|index| (self.window.start + index, &window[index].call))
+    }
+
+    /// Takes the endings of `calls_to_run`, in order.
+    pub(crate) fn finish<'t>(
+        &'t mut self,
+        mut tx: Transaction<'t>,
+        endings: Vec<Ending>,
+    ) -> BoxFuture<'t, ()> {
+        Box::pin(async move {
+            finish::finish(&mut tx, self.spec, &mut self.calls[self.window.clone()], endings).await;
+            self.note_lost_outer(&tx);
+            let window = &self.calls[self.window.clone()];
+            if !window.iter().any(CallState::is_claimed) {
+                window
+                    .iter()
+                    .filter(|call| call.is_settled())
+                    .for_each(|call| self.hooks.add(call.take_hooks()));
+            }
+        })
+    }
+
+    /// Ends every call that is waiting.
+    pub(crate) fn refuse_waiting(&mut self, error: &Error) {
+        for call in self.calls.iter_mut().filter(|call| matches!(call.stage, Stage::Waiting(_))) {
+            call.answer_with(Err(error.clone()));
+        }
+    }
+
+    pub(crate) fn into_hooks(self) -> Hooks {
+        self.hooks
+    }
+
+    /// Starts the window at the first call that has not ended. Returns whether a call in it is ready.
+    fn move_window(&mut self) -> bool {
+        let start = self.window.start
+            + self.calls[self.window.start..].iter().take_while(|call| call.has_ended()).count();
+        self.window = start..self.calls.len().min(start + MAX_ROUND_CALLS);
+        self.calls[self.window.clone()].iter().any(CallState::is_ready)
+    }
+
+    /// Learns what the caller has open, and refuses what cannot work inside it.
+    fn check_callers_transaction(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+        tx.read_outer_depth()?;
+        if tx.is_inside_callers() && self.spec.options.isolation.is_some() {
+            return Err(Error::of(ErrorKind::IsolationInTransaction));
+        }
+        // The locks of all rounds would add up there.
+        if tx.is_inside_callers() && self.calls.len() > MAX_ROUND_CALLS {
+            return Err(Error::of(ErrorKind::BatchTooLarge));
+        }
+        Ok(())
+    }
+
+    /// Takes back what earlier rounds have reported, if it has gone with the caller's transaction.
+    fn note_lost_outer(&mut self, tx: &Transaction<'_>) {
+        if tx.is_outer_lost() {
+            for call in self.calls.iter_mut().filter(|call| call.error().is_none()) {
+                call.answer_with(Err(Error::of(ErrorKind::Serialization)));
+            }
+        }
+    }
+
+    /// Once two keys have run out of the busy timeout with no call getting through, later calls do not spend it again.
+    fn give_up_if_locked_out(&mut self) {
+        let window = &self.calls[self.window.clone()];
+        let is_stuck = |call: &CallState| matches!(call.stage, Stage::Waiting(_)) || call.error().is_some();
+        let mut busy =
+            window.iter().filter_map(CallState::error).filter(|error| error.kind() == ErrorKind::Busy);
+        if let Some(error) = busy.nth(1).filter(|_| window.iter().all(is_stuck)).cloned() {
+            self.refuse_waiting(&error);
+        }
+    }
+}

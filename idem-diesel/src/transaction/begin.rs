@@ -1,0 +1,67 @@
+//! Beginning a transaction or a savepoint.
+
+use std::borrow::Cow;
+
+use idem_core::options::{Isolation, isolation_sql};
+
+use super::state::{Phase, Transaction};
+use crate::error::Error;
+
+impl Transaction<'_> {
+    /// Learns which transactions the caller has open. This comes before anything else.
+    pub(crate) fn read_outer_depth(&mut self) -> Result<(), Error> {
+        self.state.outer = self.driver.nesting()?;
+        Ok(())
+    }
+
+    /// Begins. A savepoint keeps the isolation level that it finds.
+    pub(crate) async fn begin(&mut self, isolation: Option<Isolation>) -> Result<(), Error> {
+        self.begin_at(isolation.map(isolation_sql)).await
+    }
+
+    /// Begins at the level with this name in SQL.
+    pub(crate) async fn begin_at(&mut self, level: Option<&str>) -> Result<(), Error> {
+        self.set_open()?;
+        if self.is_nested() {
+            // A rollback to a savepoint that was never set would fail the caller's transaction.
+            return self
+                .batch(&format!("SAVEPOINT {}", self.savepoint()))
+                .await
+                .inspect_err(|_| self.set_closed());
+        }
+        match self.backend.begin(level) {
+            Cow::Borrowed(sql) => self.run_constant(sql).await,
+            Cow::Owned(sql) => self.batch(&sql).await,
+        }
+    }
+
+    /// Begins, if possible in one round trip with the next query. That query runs even if the BEGIN fails, so it must
+    /// look for the setting of `Backend::begin_and_set_begun` before it writes.
+    pub(crate) async fn begin_with_next_query(&mut self, isolation: Option<Isolation>) -> Result<(), Error> {
+        if self.is_nested() || !self.quirks.joins_begin {
+            return self.begin(isolation).await;
+        }
+        self.set_open()?;
+        self.state.unsent_begin = Some(self.backend.begin_and_set_begun(isolation.map(isolation_sql)));
+        Ok(())
+    }
+
+    /// Whether the BEGIN is known to have taken effect.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.state.unsent_begin.is_none()
+    }
+
+    /// Notes whether a read outside any transaction may have opened one, as it does while `autocommit` is off.
+    pub(crate) fn set_implicit(&mut self, may_be_open: bool) {
+        if matches!(self.state.phase, Phase::Closed | Phase::Implicit) {
+            self.state.phase = if may_be_open { Phase::Implicit } else { Phase::Closed };
+        }
+    }
+
+    fn set_open(&mut self) -> Result<(), Error> {
+        self.check_alive()?;
+        self.state.phase = Phase::Open;
+        self.driver.set_depth(self.state.outer.depth + 1);
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! The savepoint between the claim and the body, which lets the body's writes go while the record stays.
+
+use idem_core::cause::{Cause, ErrorKind};
+
+use super::state::Transaction;
+use crate::error::Error;
+
+impl Transaction<'_> {
+    pub(crate) async fn set_body_savepoint(&mut self) -> Result<(), Error> {
+        self.batch(&format!("SAVEPOINT {}_body", self.savepoint())).await
+    }
+
+    /// Keeps the writes since the savepoint, and moves it here. This fails if the transaction has failed or ended.
+    pub(crate) async fn keep_body_writes(&mut self) -> Result<(), Error> {
+        let sql = format!("RELEASE SAVEPOINT {0}_body; SAVEPOINT {0}_body", self.savepoint());
+        self.batch(&sql).await.map_err(|error| error.or_because(ErrorKind::TransactionLost))
+    }
+
+    /// Undoes the writes since the savepoint. That is gone only if a deadlock took the whole transaction.
+    pub(crate) async fn undo_body_writes(&mut self) -> Result<(), Error> {
+        let sql = format!("ROLLBACK TO SAVEPOINT {}_body", self.savepoint());
+        self.driver.set_depth(self.state.outer.depth + 1);
+        self.batch(&sql).await.map_err(|error| error.or_because(ErrorKind::Serialization))
+    }
+
+    /// Fails if the body dropped a `transaction` of its own halfway, whose writes must not commit.
+    pub(crate) fn check_depth(&mut self) -> Result<(), Error> {
+        if self.driver.nesting()?.depth > self.state.outer.depth + 1 {
+            let cause = Cause::new(ErrorKind::TransactionLost, "the body left a transaction of its own open");
+            return Err(Error::of(cause));
+        }
+        Ok(())
+    }
+}

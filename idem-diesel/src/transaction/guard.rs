@@ -1,0 +1,41 @@
+//! The guard that rolls back on a panic or a dropped future, which Diesel's own `transaction` does not.
+
+use super::state::{State, Transaction};
+#[cfg(feature = "async")]
+use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::connection::{self, IdemConnection};
+use crate::driver::interface::Driver;
+
+/// A borrowed connection. Dropping this rolls back whatever idem has open on it.
+pub(crate) struct TransactionGuard<'c, C> {
+    pub(crate) conn: &'c mut C,
+    driver: fn(&mut C) -> &mut dyn Driver,
+    state: State,
+}
+
+impl<'c, C> TransactionGuard<'c, C> {
+    pub(crate) fn new(conn: &'c mut C) -> Self
+    where
+        C: IdemConnection,
+    {
+        Self { conn, driver: connection::driver, state: State::default() }
+    }
+
+    #[cfg(feature = "async")]
+    pub(crate) fn new_async(conn: &'c mut C) -> Self
+    where
+        C: AsyncIdemConnection,
+    {
+        Self { conn, driver: connection::async_driver, state: State::default() }
+    }
+
+    pub(crate) fn tx(&mut self) -> Transaction<'_> {
+        Transaction::new((self.driver)(self.conn), &mut self.state)
+    }
+}
+
+impl<C> Drop for TransactionGuard<'_, C> {
+    fn drop(&mut self) {
+        self.tx().abandon();
+    }
+}

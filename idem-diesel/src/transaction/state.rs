@@ -1,0 +1,92 @@
+//! What is known of a transaction between two statements.
+
+use crate::backend::Backend;
+use crate::driver::interface::{Driver, Nesting, Quirks};
+use crate::driver::statement::Statement;
+
+/// The part of a [`Transaction`] that lasts while the body has the connection.
+#[derive(Default)]
+pub(crate) struct State {
+    /// The caller's transactions, around ours.
+    pub(super) outer: Nesting,
+    pub(super) phase: Phase,
+    /// A statement has been sent and not answered.
+    pub(super) is_awaiting_answer: bool,
+    /// A BEGIN that travels with the next query.
+    pub(super) unsent_begin: Option<String>,
+    /// The database has rolled the caller's transaction back, with all that we had committed into it.
+    pub(super) is_outer_lost: bool,
+    /// The queries that release locks which outlive a transaction.
+    pub(super) unlocks: Vec<Statement<'static>>,
+    /// The server, where it has turned out to be another than the connection's type says.
+    pub(super) backend: Option<Backend>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    Closed,
+    /// We have only read, but the session may have opened a transaction by itself. That is committed, as BEGIN would
+    /// commit it, since it may hold the caller's earlier writes.
+    Implicit,
+    Open,
+    /// Our savepoint's end has been sent, so naming it again would fail the caller's transaction.
+    Releasing,
+    /// The session is of no further use, and nothing more is sent.
+    Killed,
+}
+
+/// A transaction, or a savepoint inside the caller's.
+pub(crate) struct Transaction<'a> {
+    pub(super) driver: &'a mut dyn Driver,
+    pub(super) state: &'a mut State,
+    pub(super) backend: Backend,
+    pub(super) quirks: Quirks,
+    /// Whether the answers that we get are known to be those of our own statements.
+    pub(super) answers_match: bool,
+}
+
+impl<'a> Transaction<'a> {
+    /// Takes the connection back from whoever had it.
+    pub(crate) fn new(driver: &'a mut dyn Driver, state: &'a mut State) -> Self {
+        let (backend, quirks) = (state.backend.unwrap_or_else(|| driver.backend()), driver.quirks());
+        Self { driver, state, backend, quirks, answers_match: !quirks.can_mix_up_answers }
+    }
+
+    pub(crate) fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// Notes which server a statement has shown to be there.
+    pub(crate) fn set_backend(&mut self, backend: Backend) {
+        (self.backend, self.state.backend) = (backend, Some(backend));
+    }
+
+    /// Whether ours is a savepoint.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.state.outer.depth > 0
+    }
+
+    /// Whether the commit is up to the caller. Diesel's test transaction does not count.
+    pub(crate) fn is_inside_callers(&self) -> bool {
+        self.is_nested() && !self.state.outer.is_test
+    }
+
+    pub(crate) fn is_outer_lost(&self) -> bool {
+        self.state.is_outer_lost
+    }
+
+    pub(super) fn savepoint(&self) -> String {
+        format!("idem_{}", self.state.outer.depth)
+    }
+
+    /// Notes that nothing of ours is open, and tells Diesel.
+    pub(super) fn set_closed(&mut self) {
+        if matches!(self.state.phase, Phase::Open | Phase::Releasing) {
+            self.driver.set_depth(self.state.outer.depth);
+        }
+        if self.state.phase != Phase::Killed {
+            self.state.phase = Phase::Closed;
+        }
+    }
+}

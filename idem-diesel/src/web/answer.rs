@@ -1,0 +1,104 @@
+//! A handler's response, as the result of an operation.
+
+use std::pin::pin;
+
+use futures_util::{Stream, StreamExt};
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::http::{self, BodyCollector, Reply};
+use idem_core::limits::Limits;
+use idem_core::record::RecordKind;
+use idem_core::{OnError, settings};
+
+use crate::error::Error;
+use crate::operation::builder::Operation;
+use crate::operation::codec::{Codec, Format};
+use crate::protocol::name::Name;
+
+/// A response, and what its framework attached to it that cannot be stored.
+pub(crate) enum Answered<Extra> {
+    Ran { reply: Reply, failed: bool, extra: Extra },
+    Replayed(Reply),
+    Refused(Error),
+}
+
+impl<Extra> Answered<Extra> {
+    /// Reads the response's body to its end.
+    pub(super) async fn collect<B: AsRef<[u8]>, E>(
+        limits: Limits,
+        head: Reply,
+        returned_err: bool,
+        extra: Extra,
+        body: impl Stream<Item = Result<B, E>>,
+    ) -> Self {
+        let (mut body, mut collector) = (pin!(body), BodyCollector::start(&limits));
+        let collected = async {
+            loop {
+                // A stream that is always ready must not keep the thread from other requests.
+                tokio::task::coop::consume_budget().await;
+                match tokio::time::timeout(collector.time_left()?, body.next()).await {
+                    Ok(Some(Ok(chunk))) => collector.push(chunk.as_ref())?,
+                    Ok(None) => return Ok(()),
+                    Ok(Some(Err(_))) | Err(_) => return Err(Cause::from(ErrorKind::ResponseIncomplete)),
+                }
+            }
+        };
+        match collected.await {
+            Ok(()) => Self::Ran {
+                failed: http::is_failure(returned_err, head.status()),
+                reply: collector.finish(head),
+                extra,
+            },
+            Err(cause) => Self::Refused(Error::of(cause)),
+        }
+    }
+
+    pub(super) fn into_reply(self) -> (Reply, Option<Extra>, Option<Error>) {
+        match self {
+            Self::Ran { reply, extra, .. } => (reply, Some(extra), None),
+            Self::Replayed(reply) => (reply, None, None),
+            Self::Refused(error) => {
+                (settings::problem_reply(&http::problem(error.kind())), None, Some(error))
+            }
+        }
+    }
+}
+
+/// A framework's public wrapper around [`Answered`].
+pub(super) trait Wrapper: Sized {
+    type Extra;
+
+    fn wrap(answered: Answered<Self::Extra>) -> Self;
+    fn answered(&self) -> &Answered<Self::Extra>;
+}
+
+pub(super) fn replaying<A: Wrapper>() -> Format<A> {
+    Format {
+        kind: RecordKind::Http,
+        encode: |answer, _| match answer.answered() {
+            Answered::Ran { reply, .. } => http::encode(reply).map(|stored| (answer, stored)),
+            _ => Err(ErrorKind::ResponseIncomplete.into()),
+        },
+        decode: |stored| http::decode(stored).map(|reply| A::wrap(Answered::Replayed(reply))),
+    }
+}
+
+pub(super) fn operation<'a, A: Wrapper>(name: Name, values: Format<A>) -> Operation<'a, A> {
+    let codec = Codec {
+        values,
+        errors: None,
+        is_failure: |answer| !matches!(answer.answered(), Answered::Ran { failed: false, .. }),
+        from_error: |error| A::wrap(Answered::Refused(error)),
+    };
+    Operation::with_codec(name, codec).ttl(http::DEFAULT_TTL)
+}
+
+pub(super) fn on_error<'a, A: Wrapper>(
+    operation: Operation<'a, A>,
+    choose: impl Fn(u16) -> OnError + Send + Sync + 'a,
+) -> Operation<'a, A> {
+    let choose = move |answer: &A| match answer.answered() {
+        Answered::Ran { reply, .. } => http::on_error(reply.status(), || choose(reply.status())),
+        _ => OnError::Release,
+    };
+    operation.with_error_format(replaying(), choose)
+}

@@ -1,0 +1,106 @@
+//! What every expansion shares: the outward signature, and the statements that run the operation.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{FnArg, Ident, Signature, Type, parse_quote};
+
+use crate::function::Binding;
+use crate::identity;
+use crate::plan::Plan;
+use crate::syntax::{each_binding, inferred, local, ungroup_type};
+
+/// The operation's name. A default one is registered, so that a clash can be found.
+pub fn name(plan: &Plan) -> TokenStream {
+    if let Some(name) = &plan.options.name {
+        return name.to_token_stream();
+    }
+    let (krate, function) = (plan.krate(), plan.function.sig.ident.unraw().to_string());
+    quote!(#krate::__default_name!(#function))
+}
+
+/// The statements that run `body`, which is what follows a closure's parameters.
+pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStream {
+    let identity_var = local("identity");
+    let (identity, settings, parameters) = (identity::build(plan), settings(plan), parameters(plan));
+    // The body may move the store's owner, so the expansion keeps a clone.
+    let store = plan.options.store.iter().map(|store| {
+        let (krate, variable) = (plan.krate(), local("store"));
+        quote_spanned!(store.span()=> let #variable = <#krate::Store as ::core::clone::Clone>::clone(&#store);)
+    });
+    let conn = &plan.conn.ident;
+    let (method, source) = match (&plan.options.pool, plan.conn.is_borrowed()) {
+        (Some(pool), _) => ("run_pooled", quote_spanned!(pool.span()=> &#pool)),
+        (None, true) => ("run", quote!(#conn)),
+        (None, false) => ("run", quote_spanned!(conn.span()=> &mut #conn)),
+    };
+
+    // One span for the whole call and its `await` lets the compiler fold their errors into one.
+    let span = source.span();
+    let receiver = Ident::new("__idem_operation", span);
+    let call = if plan.function.is_async() {
+        let method = Ident::new(&format!("{method}_async"), span);
+        quote_spanned!(span=> #receiver.#method(#source, #identity_var, async |#parameters| #body).await)
+    } else {
+        let method = Ident::new(method, span);
+        quote_spanned!(span=> #receiver.#method(#source, #identity_var, |#parameters| #body))
+    };
+    quote! {
+        #identity
+        #(#store)*
+        let #receiver = #operation #settings;
+        #call
+    }
+}
+
+fn settings(plan: &Plan) -> TokenStream {
+    let (krate, options) = (plan.krate(), plan.options);
+    let ttl = options
+        .ttl
+        .as_ref()
+        .map(|ttl| ttl.duration().map_or_else(|| quote!(.forever()), |ttl| quote!(.ttl(#ttl))));
+    let wait = options.wait.iter().filter_map(crate::duration::Time::duration);
+    let isolation = options.isolation.iter();
+    let store_request = options.store_request.then(|| quote!(.store_request()));
+    let without_key = options.runs_without_key.then(|| quote!(.allow_missing_key()));
+    let store = options.store.iter().map(|_| local("store"));
+    quote!(#(.store(&#store))* #ttl #(.wait(#wait))* #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
+}
+
+/// The closure's parameters keep the user's tokens, so that an unused `conn` still warns.
+fn parameters(plan: &Plan) -> TokenStream {
+    let parameter = |binding: &Binding| {
+        let (ident, mutability) = (&binding.ident, binding.mutability.filter(|_| binding.is_borrowed()));
+        let ty: Type = match binding.ty.as_ref().map(ungroup_type) {
+            // The loan is the closure's own, whatever lifetime the signature names.
+            Some(Type::Reference(reference)) => {
+                inferred(&Type::Reference(syn::TypeReference { lifetime: None, ..reference.clone() }))
+            }
+            _ => parse_quote!(_),
+        };
+        quote!(#mutability #ident: #ty)
+    };
+    let (conn, call) = (parameter(&plan.conn), plan.call.as_ref().map_or_else(|| quote!(_), parameter));
+    quote!(#conn, #call)
+}
+
+/// The outward signature. Its connection is `mut` exactly when idem has to borrow it.
+pub fn signature(plan: &Plan) -> Signature {
+    let mut sig = plan.function.without(&plan.supplied());
+    for argument in &mut sig.inputs {
+        let FnArg::Typed(argument) = argument else { continue };
+        let mut is_marked_unused = false;
+        each_binding(&mut argument.pat, |binding| {
+            is_marked_unused |= binding.ident.to_string().starts_with('_');
+            if binding.ident == plan.conn.ident {
+                binding.mutability = (!plan.conn.is_borrowed()).then(Default::default);
+            }
+        });
+        // The expansion uses an argument even where the body does not.
+        if is_marked_unused {
+            argument.attrs.push(parse_quote!(#[allow(clippy::used_underscore_binding)]));
+        }
+    }
+    sig
+}

@@ -1,0 +1,48 @@
+//! The expansion for a plain function: one call of the closure API.
+//!
+//! ```text
+//! #[idempotent(key = id, ttl = "1h")]
+//! fn pay(conn: &mut PgConnection, id: i64) -> R { body }
+//! ```
+//! becomes
+//! ```text
+//! fn pay(conn: &mut PgConnection, id: i64) -> R {
+//!     let identity = Identity::new(&id).argument(&id);
+//!     let operation = Operation::<R>::new("shop::pay").ttl(Duration::new(3600, 0));
+//!     operation.run(conn, identity, |conn: &mut PgConnection, _| -> R { body })
+//! }
+//! ```
+//! The closure does not `move`, so an argument that the body only borrows, such as a guard, outlives the commit.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use crate::call;
+use crate::plan::Plan;
+use crate::syntax::{inferred, locate};
+
+pub fn function(plan: &Plan) -> TokenStream {
+    let Plan { function, options, .. } = plan;
+    let lent: Vec<_> = [&plan.conn].into_iter().chain(&plan.call).map(|binding| &binding.ident).collect();
+    let (moves, body) = match &function.boxed {
+        Some(boxed) => boxed.split(&lent),
+        None => (TokenStream::new(), function.body.clone()),
+    };
+    let output = function.output().map(inferred);
+    let block = function.block(body);
+
+    let (krate, name) = (plan.krate(), call::name(plan));
+    let constructor = if options.rejects_duplicates { quote!(rejected) } else { quote!(replayed) };
+    let on_error = options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error(#choose)));
+    let (start, end) = (quote!(#krate::__private::#constructor::<), quote!(>(#name)));
+    let [start, end] = [start, end].map(|tokens| locate(&tokens, function.output().span()));
+    let operation = quote!(#start #output #end #(#on_error)*);
+    let run = call::run(plan, &operation, &quote!(-> #output #block));
+
+    let statements = match function.boxed {
+        Some(_) => quote!(::std::boxed::Box::pin(async move { #moves #run })),
+        None => run,
+    };
+    function.rebuild(&call::signature(plan), &statements)
+}

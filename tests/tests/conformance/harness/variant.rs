@@ -1,0 +1,109 @@
+//! Settings that real servers have, and other ways to make the same calls. A part of the suite runs under each.
+
+use std::cell::Cell;
+
+use super::Server::{self, Mariadb, Mysql, Postgres, Sqlite};
+
+pub struct Variant {
+    pub name: &'static str,
+    pub servers: &'static [Server],
+    /// Runs in the new database, before and after the tables are created.
+    pub before_tables: &'static str,
+    pub after_tables: &'static str,
+    /// Runs on each connection of the case.
+    pub session: &'static str,
+    /// The store's table, if it is not the default one.
+    pub table: Option<&'static str>,
+    /// Whether each single call is made as a batch of one. This variant runs `SINGLE_CALL_TOPICS`, and the others `CORE`.
+    pub is_batched: bool,
+}
+
+pub const PLAIN: Variant = Variant {
+    name: "",
+    servers: &[Sqlite, Postgres, Mariadb, Mysql],
+    before_tables: "",
+    after_tables: "",
+    session: "",
+    table: None,
+    is_batched: false,
+};
+
+const fn session(name: &'static str, servers: &'static [Server], session: &'static str) -> Variant {
+    Variant { name, servers, session, ..PLAIN }
+}
+
+const LATIN1_DATABASE: &str = "ALTER DATABASE CHARACTER SET latin1";
+
+pub static ALL: &[Variant] = &[
+    Variant { name: "batch-of-one", is_batched: true, ..PLAIN },
+    // This name works only in quotes.
+    Variant { name: "other-table", table: Some("Order-1"), ..PLAIN },
+    // The server converts each string that it receives to the database's character set.
+    Variant {
+        before_tables: LATIN1_DATABASE,
+        ..session("latin1-database", &[Mariadb, Mysql], "SET CHARACTER SET utf8mb4")
+    },
+    Variant {
+        before_tables: LATIN1_DATABASE,
+        ..session("latin1-client", &[Mariadb, Mysql], "SET NAMES latin1")
+    },
+    session("no-autocommit", &[Mariadb, Mysql], "SET autocommit = 0"),
+    session("snapshot-isolation", &[Mariadb], "SET innodb_snapshot_isolation = ON"),
+    session("chained", &[Mariadb, Mysql], "SET completion_type = 'CHAIN'"),
+    session("statement-binlog", &[Mariadb, Mysql], "SET binlog_format = 'STATEMENT'"),
+    session("safe-updates", &[Mariadb, Mysql], "SET sql_safe_updates = 1"),
+    session("statement-timeout", &[Postgres], "SET statement_timeout = '30s'; SET lock_timeout = '30s'"),
+    session("statement-timeout", &[Mariadb], "SET max_statement_time = 30"),
+    session("statement-timeout", &[Mysql], "SET max_execution_time = 30000"),
+    Variant {
+        after_tables: "ANALYZE idem_keys",
+        ..session("serializable", &[Postgres], "SET default_transaction_isolation = serializable")
+    },
+    session(
+        "long-search-path",
+        &[Postgres],
+        "SELECT set_config('search_path', '\"$user\", nowhere, ' || current_setting('search_path') || ', public', false)",
+    ),
+];
+
+pub const SINGLE_CALL_TOPICS: &[&str] = &[
+    "calls",
+    "causes",
+    "cleanup",
+    "errors",
+    "expiry",
+    "failures",
+    "input",
+    "nesting",
+    "races",
+    "responses",
+    "waiting",
+];
+
+pub const CORE: &[&str] = &[
+    "batches::a_batch_is_one_transaction_and_shares_records_with_single_calls",
+    "batches::each_event_has_an_outcome_of_its_own",
+    "batches::a_poison_event_fails_alone",
+    "cleanup::a_call_leaves_its_session_as_it_found_it",
+    "errors::each_choice_keeps_what_it_says",
+    "expiry::a_failed_takeover_frees_the_key",
+    "expiry::eight_calls_take_an_expired_record_over_once",
+    "failures::an_error_keeps_nothing_and_frees_the_key",
+    "input::keys_compare_byte_for_byte",
+    "input::text_of_any_script_is_stored_unchanged",
+    "nesting::a_call_shares_the_fate_of_the_callers_transaction",
+    "nesting::calls_nest",
+    "races::a_duplicate_of_a_running_call_hears_in_flight",
+    "races::sixteen_identical_calls_run_one_body_at_each_level",
+    "races::unrelated_serializable_calls_do_not_conflict",
+    "records::a_scope_is_listed_page_by_page",
+    "records::a_forgotten_key_runs_again",
+    "records::erasing_a_scope_spares_the_others",
+    "records::a_purge_deletes_the_expired_in_batches",
+    "schema::installing_again_keeps_the_records",
+];
+
+thread_local! {
+    /// The variant of the case that this thread works for.
+    pub static CURRENT: Cell<&'static Variant> = const { Cell::new(&PLAIN) };
+}
