@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use ntest_timeout::timeout;
+
 use crate::broker;
 use crate::process::{example, lines};
 
@@ -15,24 +17,28 @@ fn assert_prints_as_documented(command: &mut Command, source: &str) {
 }
 
 #[test]
+#[timeout(300_000)]
 fn the_quickstart_makes_two_pledges() -> anyhow::Result<()> {
     assert_prints_as_documented(&mut example("quickstart")?, include_str!("../../quickstart.rs"));
     Ok(())
 }
 
 #[test]
+#[timeout(300_000)]
 fn a_webhook_counts_once_and_only_if_it_is_signed_and_recent() -> anyhow::Result<()> {
     assert_prints_as_documented(&mut example("webhook")?, include_str!("../../webhook/main.rs"));
     Ok(())
 }
 
 #[test]
+#[timeout(300_000)]
 fn a_payment_that_crashes_before_its_commit_is_charged_once() -> anyhow::Result<()> {
     assert_prints_as_documented(&mut example("provider")?, include_str!("../../provider/main.rs"));
     Ok(())
 }
 
 #[test]
+#[timeout(300_000)]
 fn the_orders_demo_counts_each_event_once_on_its_own_broker_or_a_given_one() -> anyhow::Result<()> {
     let source = include_str!("../../orders/main.rs");
     assert_prints_as_documented(&mut example("orders")?, source);

@@ -11,6 +11,7 @@ use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 use fastrand::Rng;
+use ntest_timeout::timeout;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -28,6 +29,7 @@ diesel::table!(stock (item) { item -> Text, available -> BigInt });
 type Levels = BTreeMap<String, i64>;
 
 #[test]
+#[timeout(900_000)]
 fn ten_thousand_events_leave_the_stock_exact_though_the_relay_and_the_consumer_are_killed()
 -> anyhow::Result<()> {
     let system = System::new("kills")?;
@@ -97,6 +99,7 @@ fn kill_consumers(system: &System, mut rng: Rng) -> anyhow::Result<()> {
 }
 
 #[test]
+#[timeout(300_000)]
 fn bad_events_hold_up_no_others_and_one_that_can_be_mended_is_kept() -> anyhow::Result<()> {
     let system = System::new("poison")?;
     let mut consumer = system.start("stock")?;
@@ -130,6 +133,7 @@ fn bad_events_hold_up_no_others_and_one_that_can_be_mended_is_kept() -> anyhow::
 }
 
 #[test]
+#[timeout(300_000)]
 fn a_refused_request_leaves_no_event() -> anyhow::Result<()> {
     let system = System::new("refusals")?;
     system.shop(

@@ -4,6 +4,7 @@
 mod example;
 
 use axum::http::{HeaderMap, HeaderValue};
+use ntest_timeout::timeout;
 
 use self::example::{Refusal, Secret};
 
@@ -33,12 +34,14 @@ fn with(name: &'static str, value: &str) -> Result<(), Refusal> {
 }
 
 #[test]
+#[timeout(300_000)]
 fn agrees_with_the_reference_library() {
     assert_eq!(secret().sign("msg_1", &SENT_AT.to_string(), BODY.as_bytes()), SIGNATURE);
     assert_eq!(secret().verify(&headers(), BODY.as_bytes(), SENT_AT), Ok("msg_1"));
 }
 
 #[test]
+#[timeout(300_000)]
 fn covers_the_id_the_timestamp_and_every_byte_of_the_body() {
     assert_eq!(with("webhook-id", "msg_2"), Err(Refusal::Forged));
     assert_eq!(with("webhook-timestamp", "1700000001"), Err(Refusal::Forged));
@@ -46,6 +49,7 @@ fn covers_the_id_the_timestamp_and_every_byte_of_the_body() {
 }
 
 #[test]
+#[timeout(300_000)]
 fn needs_one_whole_v1_signature_among_any_others() {
     let other = secret().sign("msg_2", "0", b"");
     assert_eq!(with("webhook-signature", &format!("v1a,AAAA v1,? {other} {SIGNATURE}")), Ok(()));
@@ -56,6 +60,7 @@ fn needs_one_whole_v1_signature_among_any_others() {
 }
 
 #[test]
+#[timeout(300_000)]
 fn the_window_is_five_minutes_either_way() {
     let at = |now| secret().verify(&headers(), BODY.as_bytes(), now).map(drop);
     assert_eq!([SENT_AT - 300, SENT_AT + 300].map(at), [Ok(()), Ok(())]);
@@ -63,6 +68,7 @@ fn the_window_is_five_minutes_either_way() {
 }
 
 #[test]
+#[timeout(300_000)]
 fn refuses_missing_and_malformed_headers() {
     for name in headers().keys() {
         let mut headers = headers();
@@ -78,6 +84,7 @@ fn refuses_missing_and_malformed_headers() {
 }
 
 #[test]
+#[timeout(300_000)]
 fn reads_a_secret_without_its_padding_or_with_a_line_ending() {
     for text in [SECRET.trim_end_matches('='), &format!("{SECRET}\r\n")] {
         assert_eq!(Secret::parse(text).unwrap().verify(&headers(), BODY.as_bytes(), SENT_AT), Ok("msg_1"));
@@ -85,6 +92,7 @@ fn reads_a_secret_without_its_padding_or_with_a_line_ending() {
 }
 
 #[test]
+#[timeout(300_000)]
 fn refuses_a_secret_that_is_short_or_misspelt() {
     for text in ["whsec_", "whsec_c2hvcnQ=", "whsec_?", &SECRET[6..]] {
         assert!(Secret::parse(text).is_err(), "{text}");

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
+use ntest_timeout::timeout;
 
 use crate::process::{Running, example, lines};
 
@@ -44,11 +45,13 @@ fn assert_answers_as_documented(command: &mut Command, docs: &str) -> Result<()>
 const PAYMENTS: &str = include_str!("../../payments/README.md");
 
 #[test]
+#[timeout(300_000)]
 fn payments_answers_as_documented_on_sqlite() -> Result<()> {
     assert_answers_as_documented(example("payments")?.env_remove("DATABASE_URL"), PAYMENTS)
 }
 
 #[tokio::test]
+#[timeout(300_000)]
 async fn payments_answers_as_documented_on_postgres() -> Result<()> {
     let server = env::var("IDEM_POSTGRES_URL").context("`scripts/test` starts PostgreSQL")?;
     let (conn, schema) =
@@ -61,11 +64,13 @@ async fn payments_answers_as_documented_on_postgres() -> Result<()> {
 }
 
 #[test]
+#[timeout(300_000)]
 fn the_actix_example_answers_as_documented() -> Result<()> {
     assert_answers_as_documented(&mut example("actix")?, include_str!("../../actix.rs"))
 }
 
 #[test]
+#[timeout(300_000)]
 fn in_a_browser_double_clicks_reloads_and_lost_replies_pay_once() -> Result<()> {
     let (_server, port) = serve(example("payments")?.env_remove("DATABASE_URL"))?;
     let python = env::var("IDEM_PYTHON").context("`scripts/test` installs Playwright")?;

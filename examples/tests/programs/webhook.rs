@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use ntest_timeout::timeout;
+
 use crate::process::{example, lines};
 
 const INVOICE: &str = include_str!("../../webhook/invoice.json");
@@ -19,6 +21,7 @@ fn deliver(bodies: &[&str]) -> anyhow::Result<Vec<String>> {
 }
 
 #[test]
+#[timeout(300_000)]
 fn the_same_event_in_another_spelling_replays() -> anyhow::Result<()> {
     let spellings = [
         INVOICE,
@@ -32,6 +35,7 @@ fn the_same_event_in_another_spelling_replays() -> anyhow::Result<()> {
 }
 
 #[test]
+#[timeout(300_000)]
 fn another_amount_under_the_same_id_is_refused() -> anyhow::Result<()> {
     let lines = deliver(&[INVOICE, &INVOICE.replace("500", "900")])?;
     assert!(lines[1].starts_with("422"), "{lines:?}");
@@ -40,6 +44,7 @@ fn another_amount_under_the_same_id_is_refused() -> anyhow::Result<()> {
 }
 
 #[test]
+#[timeout(300_000)]
 fn an_unknown_type_is_acknowledged_and_leaves_no_record() -> anyhow::Result<()> {
     let lines = deliver(&[r#"{"type":"contact.created","data":{"id":7}}"#, INVOICE])?;
     assert_eq!(lines, ["200 OK (ignored: the type is not `invoice.paid`)", "204 No Content", ONE_CREDIT]);
@@ -47,6 +52,7 @@ fn an_unknown_type_is_acknowledged_and_leaves_no_record() -> anyhow::Result<()> 
 }
 
 #[test]
+#[timeout(300_000)]
 fn an_unreadable_invoice_is_refused_with_its_cause_and_leaves_no_record() -> anyhow::Result<()> {
     for (body, cause) in [
         (INVOICE.replace("500", "5.5"), "expected i64"),
