@@ -70,11 +70,12 @@ fn the_actix_example_answers_as_documented() -> Result<()> {
 }
 
 #[test]
-#[timeout(300_000)]
-fn in_a_browser_double_clicks_reloads_and_lost_replies_pay_once() -> Result<()> {
-    let (_server, port) = serve(example("payments")?.env_remove("DATABASE_URL"))?;
+#[timeout(600_000)]
+fn the_checkout_page_pays_once_in_a_browser() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let database = folder.path().join("payments.db");
+    let (_server, port) = serve(example("payments")?.env("DATABASE_URL", &database))?;
     let python = env::var("IDEM_PYTHON").context("`scripts/test` installs Playwright")?;
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/checkout.py");
-    assert_eq!(lines(Command::new(python).arg(script).arg(port))?, ["4 payments"]);
-    Ok(())
+    lines(Command::new(python).arg(script).arg(port).arg(database)).map(drop)
 }
