@@ -2,6 +2,7 @@
 
 mod decisions;
 mod golden;
+mod imports;
 mod limits;
 mod properties;
 mod values;

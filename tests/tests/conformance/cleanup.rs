@@ -218,10 +218,10 @@ fn a_storm_of_cancellations_leaves_the_connection_usable_or_broken(db: &Db) {
                     conn.execute("SELECT 1").map_err(idem_diesel::Error::from).err().map(|e| e.kind());
                 if is_aborted == Some(ErrorKind::TransactionLost) {
                     is_over.store(true, Ordering::Relaxed);
-                    assert_eq!(
+                    assert!(matches!(
                         wait(conn.control(Control::Begin)),
                         Err(diesel::result::Error::BrokenTransactionManager)
-                    );
+                    ));
                     break;
                 }
             }

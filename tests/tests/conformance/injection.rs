@@ -170,7 +170,10 @@ fn check_promise(
         Ok(reply) => assert_eq!((reply, rows(next)), (Outcome::Executed(next), 1), "{case}"),
         Err(_) => {
             let begun = wait(conn.control(Control::Begin));
-            assert_eq!(begun, Err(diesel::result::Error::BrokenTransactionManager), "{case}");
+            assert!(
+                matches!(begun, Err(diesel::result::Error::BrokenTransactionManager)),
+                "{case}: {begun:?}"
+            );
             *conn = db.connect();
         }
     }

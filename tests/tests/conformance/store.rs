@@ -42,10 +42,12 @@ fn two_tables_keep_one_key_apart(db: &Db) {
 }
 
 fn a_table_in_another_schema_has_every_function(db: &Db) {
-    let (sibling, conn) = (db.sibling(), &mut *db.connect());
+    let sibling = db.sibling();
+    for db in [db, &sibling] {
+        db.sql(db.server().choose("PRAGMA journal_mode = DELETE", "SELECT 1", "DO 1"));
+    }
+    let conn = &mut *db.connect();
     let schema = if db.server() == Server::Sqlite {
-        sibling.sql("PRAGMA journal_mode = DELETE");
-        db.sql("PRAGMA journal_mode = DELETE");
         conn.sql(&format!("ATTACH '{}' AS billing", sibling.url));
         "billing"
     } else {

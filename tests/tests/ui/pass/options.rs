@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use diesel::r2d2::{self, ConnectionManager};
 use diesel::{Connection, SqliteConnection as Conn};
-use idem_diesel::{Call, Conflict, Error, Identity, OnError, idempotent, records};
+use idem_diesel::{Call, Conflict, Error, Identity, OnError, Store, idempotent, records};
 use serde::{Deserialize, Serialize};
 
 mod renamed {
@@ -77,6 +77,13 @@ fn quoted(db: &mut Conn, id: u8) -> Result<(), Error> {
     db.transaction(|_| Ok(()))
 }
 
+/// `Store` has no serde, so this compiles only because the root of `store` stays out of the fingerprint.
+#[idempotent(key = id, name = "elsewhere", store = stores[0])]
+fn elsewhere(_conn: &mut Conn, stores: Vec<Store>, id: u8) -> Result<(), Error> {
+    drop(stores);
+    Ok(())
+}
+
 fn main() -> anyhow::Result<()> {
     let app = App { pool: r2d2::Pool::builder().max_size(1).build(ConnectionManager::new(":memory:"))? };
     idem_diesel::install(&mut app.pool.get()?)?;
@@ -99,5 +106,11 @@ fn main() -> anyhow::Result<()> {
         [declining(conn, 1, 1), declining(conn, 1, 2)],
         [1, 1].map(|code| Err(Failure::Declined(code)))
     );
+
+    let store = Store::new().table("requests");
+    store.install(conn)?;
+    elsewhere(conn, vec![store.clone()], 1)?;
+    assert!(store.lookup(conn, "elsewhere", &Identity::new(&1))?.is_some());
+    assert!(records::lookup(conn, "elsewhere", &Identity::new(&1))?.is_none());
     Ok(quoted(conn, 1)?)
 }
