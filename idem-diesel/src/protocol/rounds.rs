@@ -51,7 +51,7 @@ impl<'a> Rounds<'a> {
     /// Claims until there are calls to run, or until none is ready.
     pub(crate) fn claim<'t>(&'t mut self, mut tx: Transaction<'t>) -> BoxFuture<'t, ()> {
         Box::pin(async move {
-            if let Err(error) = self.check_callers_transaction(&mut tx) {
+            if let Err(error) = self.check_setup(&mut tx) {
                 return self.refuse_waiting(&error);
             }
             loop {
@@ -109,8 +109,9 @@ impl<'a> Rounds<'a> {
         self.calls[self.window.clone()].iter().any(CallState::is_ready)
     }
 
-    /// Learns what the caller has open, and refuses what cannot work inside it.
-    fn check_callers_transaction(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+    /// Learns what the caller has open, and refuses what cannot work, before any statement.
+    fn check_setup(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+        self.spec.store.valid_table()?;
         tx.read_outer_depth()?;
         if tx.is_inside_callers() && self.spec.options.isolation.is_some() {
             return Err(Error::of(ErrorKind::IsolationInTransaction));

@@ -12,6 +12,8 @@ pub(crate) struct State {
     pub(super) phase: Phase,
     /// A statement has been sent and not answered.
     pub(super) is_awaiting_answer: bool,
+    /// How many runs of the body have kept their writes behind a savepoint.
+    pub(super) kept_runs: usize,
     /// A BEGIN that travels with the next query.
     pub(super) unsent_begin: Option<String>,
     /// The database has rolled the caller's transaction back, with all that we had committed into it.

@@ -124,7 +124,7 @@ fn a_drop_inside_the_callers_transaction_keeps_all_or_nothing(db: &Db) {
             Ok(()) => true,
             Err(error) => {
                 assert!(!ended && !db.has(Capability::SurvivesCancellation), "{error:?} after {polls} polls");
-                assert_eq!(error, diesel::result::Error::BrokenTransactionManager);
+                assert!(matches!(error, diesel::result::Error::BrokenTransactionManager), "{error:?}");
                 false
             }
         };

@@ -138,6 +138,8 @@ fn installing_never_hides_a_table_that_has_records(db: &Db) {
 
     // A table without records may be hidden, as with a schema for each tenant.
     db.sql("DELETE FROM idem_keys");
+    let conn = &mut *db.connect();
+    conn.sql(&format!("SET search_path = {records}_role, {records}"));
     conn.install().unwrap();
     assert_eq!((db.pay(conn, "k").unwrap(), db.count("idem_keys")), (Executed(2), 0));
     conn.sql(&format!("DROP SCHEMA {records}_role CASCADE"));

@@ -28,9 +28,8 @@ fn round_trips_are_pinned(db: &Db) {
         "async-postgres" | "async-multi" => (2, 2),
         "postgres" | "multi" => (4, 3),
         "mariadb" | "async-mariadb" => (4, 4),
-        "async-mysql-on-mariadb" => (6, 1),
+        "mysql-on-mariadb" | "async-mysql-on-mariadb" => (5, 1),
         "async-mysql" => (7, 1),
-        "mysql-on-mariadb" => (8, 1),
         _ => (9, 1),
     };
     assert_eq!(least, (Some(first_run), Some(replay)));
