@@ -18,24 +18,23 @@ use actix_web::error::ErrorInternalServerError;
 use actix_web::{App, HttpResponse, HttpServer, post, web};
 use diesel::prelude::*;
 use diesel::r2d2::{self, ConnectionManager};
-use idem_diesel::actix::{IdempotencyKey, idempotent};
-use serde::{Deserialize, Serialize};
+use idem_diesel::actix::idempotent;
+use serde::Deserialize;
 
 type Pool = r2d2::Pool<ConnectionManager<SqliteConnection>>;
 
 diesel::table!(orders { id -> Integer, item -> Text });
 
-#[derive(Serialize, Deserialize, Insertable)]
+#[derive(Deserialize, Insertable)]
 struct Order {
     item: String,
 }
 
 // This service has no accounts. One that has would put the caller's id in `scope`.
-#[idempotent(key = key, scope = (), pool = pool)]
+#[idempotent(key = header("Idempotency-Key"), scope = (), pool = pool)]
 #[post("/orders")]
 fn create_order(
     pool: web::Data<Pool>,
-    key: IdempotencyKey,
     order: web::Form<Order>,
     conn: &mut SqliteConnection,
 ) -> actix_web::Result<HttpResponse> {

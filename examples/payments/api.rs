@@ -7,8 +7,10 @@ use axum::response::Html;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use idem_diesel::OnError;
-use idem_diesel::axum::{IdempotencyKey, idempotent};
-use serde::{Deserialize, Serialize};
+use idem_diesel::axum::idempotent;
+use idem_diesel::openapi::{ANSWERS, IdempotencyKey};
+use serde::Deserialize;
+use utoipa::{OpenApi, ToSchema};
 
 use crate::auth::Caller;
 use crate::database::{Conn, Pool};
@@ -19,23 +21,34 @@ pub fn router(pool: Pool) -> Router {
     Router::new()
         .route("/payments", post(create_payment))
         .route("/account", get(show_account))
+        .route("/openapi.json", get(Json(Api::openapi())))
         .route("/", get(Html(include_str!("checkout.html"))))
         .route("/checkout.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("checkout.js"))))
         .with_state(pool)
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(OpenApi)]
+#[openapi(info(title = "Payments", license(name = "MIT OR Apache-2.0")), paths(create_payment, show_account), modifiers(&ANSWERS))]
+struct Api;
+
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewPayment {
     to: String,
     cents: u32,
 }
 
-#[idempotent(key = key, scope = caller.id, pool = pool, skip(caller), wait = "5s", on_error = keep_declines)]
+#[utoipa::path(
+    post,
+    path = "/payments",
+    params(IdempotencyKey),
+    request_body = NewPayment,
+    responses((status = 201, description = "Paid.", body = Payment), (status = 402, description = "The balance is too low."))
+)]
+#[idempotent(key = header("Idempotency-Key"), scope = caller.id, pool = pool, timeout = "30s", on_error = keep_declines)]
 async fn create_payment(
     State(pool): State<Pool>,
     caller: Caller,
-    key: IdempotencyKey,
     Json(new): Json<NewPayment>,
     conn: &mut Conn,
 ) -> Result<(StatusCode, Json<Payment>), ApiError> {
@@ -48,6 +61,7 @@ fn keep_declines(status: StatusCode) -> OnError {
     if status == StatusCode::PAYMENT_REQUIRED { OnError::Store } else { OnError::Release }
 }
 
+#[utoipa::path(get, path = "/account", responses((status = 200, description = "The caller's account.", body = Statement)))]
 async fn show_account(State(pool): State<Pool>, caller: Caller) -> Result<Json<Statement>, ApiError> {
     Ok(Json(ledger::statement(&mut *pool.get().await?, &caller.id).await?))
 }

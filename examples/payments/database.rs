@@ -1,5 +1,7 @@
 //! The connection, for either database, and the tables.
 
+use std::time::Duration;
+
 use diesel::prelude::*;
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, deadpool};
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
@@ -42,7 +44,11 @@ pub type Pool = deadpool::Pool<Conn>;
 pub async fn open(url: &str) -> anyhow::Result<Pool> {
     let mut config = ManagerConfig::default();
     config.custom_setup = Box::new(|url| Box::pin(connect(url)));
-    let pool = Pool::builder(AsyncDieselConnectionManager::new_with_config(url, config)).build()?;
+    let pool = Pool::builder(AsyncDieselConnectionManager::new_with_config(url, config))
+        .runtime(::deadpool::Runtime::Tokio1)
+        .wait_timeout(Some(Duration::from_secs(10)))
+        .create_timeout(Some(Duration::from_secs(10)))
+        .build()?;
 
     let conn = &mut *pool.get().await?;
     conn.batch_execute(TABLES).await?;

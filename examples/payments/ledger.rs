@@ -3,18 +3,19 @@
 use diesel::prelude::*;
 use diesel_async::RunQueryDsl;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::database::{Conn, accounts, entries};
 use crate::error::ApiError;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Payment {
     id: String,
     to: String,
     cents: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Statement {
     balance: i64,
     entries: i64,

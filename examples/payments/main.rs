@@ -13,6 +13,7 @@ mod error;
 mod ledger;
 
 use std::env;
+use std::time::Duration;
 
 use idem_diesel::Reaper;
 use tokio::net::TcpListener;
@@ -25,11 +26,33 @@ async fn main() -> anyhow::Result<()> {
     let pool = database::open(&url).await?;
     let reaper = Reaper::new().spawn_async(pool.clone());
 
+    let stop = stop_signal()?;
     let port = env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
     let listener = TcpListener::bind(("127.0.0.1", port)).await?;
     println!("Listening on http://{}", listener.local_addr()?);
-    let interrupted = async { drop(tokio::signal::ctrl_c().await) };
-    axum::serve(listener, api::router(pool)).with_graceful_shutdown(interrupted).await?;
+    axum::serve(listener, api::router(pool)).with_graceful_shutdown(stop).await?;
+
+    // The server has waited for its clients, but not for the payments of those who hung up.
+    let unfinished = idem_diesel::drain(Duration::from_secs(20)).await;
     reaper.stop().await;
+    anyhow::ensure!(unfinished == 0, "{unfinished} payments did not finish, and are rolled back");
     Ok(())
+}
+
+/// Ends on Ctrl-C, or on the SIGTERM of a deploy.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

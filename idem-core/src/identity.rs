@@ -79,6 +79,30 @@ impl Identity {
         self
     }
 
+    /// Fingerprints an HTTP request: its method, path, query and body, by their content.
+    ///
+    /// What [`request`](Self::request) or [`argument`](Self::argument) has set before counts too. After `request(&())`
+    /// nothing is compared.
+    ///
+    /// ```
+    /// # use idem_core as idem_diesel;
+    /// let request = http::Request::post("/refunds?notify=1").body("cents=500")?;
+    /// let identity = idem_diesel::Identity::new("abc").scope(&7).http_request(&request);
+    /// # Ok::<(), http::Error>(())
+    /// ```
+    #[cfg(feature = "http")]
+    pub fn http_request(mut self, request: &http::Request<impl AsRef<[u8]>>) -> Self {
+        self.request = self.request.and_then(|before| {
+            let added = match before {
+                Request::Whole(None) => return Ok(before),
+                Request::Whole(text) => text,
+                Request::Arguments(arguments) => Some(arguments.finish()).filter(|text| text != "[]"),
+            };
+            crate::http::request::text(request, added.as_deref()).map(|text| Request::Whole(Some(text)))
+        });
+        self
+    }
+
     /// Accepts only a key that `issuer` issued for this scope.
     #[cfg(feature = "signed-keys")]
     pub fn signed_by(mut self, issuer: &KeyIssuer) -> Self {

@@ -40,7 +40,7 @@ mod value;
 
 #[doc(inline)]
 #[cfg(feature = "http")]
-pub use self::http::{Problem, Reply};
+pub use self::http::{KEY_HEADER, Problem, REPLAYED_HEADER, Reply};
 #[cfg(feature = "signed-keys")]
 pub use self::signed::{IssueError, KeyIssuer};
 #[doc(inline)]

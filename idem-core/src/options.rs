@@ -64,6 +64,8 @@ pub struct Options {
     pub ttl: Option<Duration>,
     /// How long a duplicate waits for a running call.
     pub wait: Duration,
+    /// How long an async call may take, from asking for a connection to the end of its body.
+    pub timeout: Option<Duration>,
     /// `None` leaves the connection's level.
     pub isolation: Option<Isolation>,
     /// Whether the record holds the canonical request.

@@ -57,6 +57,11 @@ impl Retry {
         self.takes_over
     }
 
+    /// How much of `wait` is left.
+    pub fn wait_left(&self) -> Duration {
+        self.wait.saturating_sub(self.backoff.started.elapsed())
+    }
+
     /// Whether a claim has failed yet.
     pub fn has_met_obstacle(&self) -> bool {
         self.has_met_obstacle
@@ -75,7 +80,7 @@ impl Retry {
                 self.retry_now()?
             }
             Obstacle::InFlight => {
-                let left = self.wait.saturating_sub(self.backoff.started.elapsed());
+                let left = self.wait_left();
                 if left.is_zero() {
                     return Err(ErrorKind::InFlight.into());
                 }

@@ -30,6 +30,8 @@ pub struct Settings {
     limits: Limits,
     #[cfg(feature = "http")]
     problem_format: fn(&Problem) -> Reply,
+    #[cfg(feature = "http")]
+    problem_docs: Option<&'static str>,
 }
 
 impl Settings {
@@ -39,6 +41,8 @@ impl Settings {
             limits: Limits::DEFAULT,
             #[cfg(feature = "http")]
             problem_format: Problem::to_problem_json,
+            #[cfg(feature = "http")]
+            problem_docs: None,
         }
     }
 
@@ -72,6 +76,14 @@ impl Settings {
         self
     }
 
+    /// Points each problem's `type` at your documentation. The problem's code is appended, so
+    /// `"https://example.com/errors#"` gives `https://example.com/errors#in_flight`.
+    #[cfg(feature = "http")]
+    pub const fn problem_docs(mut self, base: &'static str) -> Self {
+        self.problem_docs = Some(base);
+        self
+    }
+
     /// Puts the settings in force. This succeeds once in a process.
     pub fn apply(self) -> Result<(), AlreadyApplied> {
         APPLIED.set(self).map_err(|_| AlreadyApplied)
@@ -96,7 +108,9 @@ pub fn limits() -> Limits {
 /// The response for a problem, in the application's format.
 #[cfg(feature = "http")]
 pub fn problem_reply(problem: &Problem) -> Reply {
-    crate::http::with_retry_after(problem, (current().problem_format)(problem))
+    let (settings, problem) = (current(), problem.clone());
+    let problem = problem.documented_at(settings.problem_docs);
+    crate::http::with_retry_after(&problem, (settings.problem_format)(&problem))
 }
 
 /// [`Settings::apply`] was called a second time.

@@ -29,7 +29,7 @@
 //! | To | Use |
 //! |---|---|
 //! | make a function idempotent | [`#[idempotent]`](idempotent), or [`Operation`] without a macro |
-//! | serve `Idempotency-Key` | the modules `axum` and `actix` |
+//! | serve `Idempotency-Key` | the modules `axum` and `actix`, or `framework` for any other |
 //! | consume many events at once | [`Operation::run_batch`] |
 //! | rely on your own unique index | [`insert_once`] |
 //! | set up and watch the table | [`install`], [`check`], [`records`], [`Reaper`] |
@@ -46,6 +46,7 @@
 //! | `r2d2`, `deadpool`, `bb8` | that pool, for `pool = ..` |
 //! | `axum`, `actix` | that framework's attribute and extractor |
 //! | `async`, `http` | what the async connections share, and what the frameworks share. Those features turn them on. |
+//! | `utoipa` | the module `openapi` |
 //! | `signed-keys` | `KeyIssuer`, for keys that the server issues |
 //! | `tracing`, `metrics` | the outcome and duration of each call |
 
@@ -58,7 +59,8 @@
         feature = "async-postgres",
         feature = "async-mysql",
         feature = "mariadb",
-        feature = "http"
+        feature = "axum",
+        feature = "actix"
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
@@ -89,7 +91,7 @@ pub use idem_core::{
 #[cfg(feature = "signed-keys")]
 pub use idem_core::{IssueError, KeyIssuer};
 #[cfg(feature = "http")]
-pub use idem_core::{Problem, Reply};
+pub use idem_core::{KEY_HEADER, Problem, REPLAYED_HEADER, Reply};
 #[doc = concat!(include_str!("attribute.md"), include_str!("options.md"))]
 pub use idem_macros::idempotent;
 
@@ -119,6 +121,10 @@ pub use self::store::Store;
 pub use self::web::actix;
 #[cfg(feature = "axum")]
 pub use self::web::axum;
+#[cfg(feature = "utoipa")]
+pub use self::web::openapi;
+#[cfg(feature = "http")]
+pub use self::web::{drain::drain, framework};
 
 /// The text under which a key, a scope or a request is stored, for use in a SQL prompt.
 ///

@@ -4,6 +4,8 @@
 pub use actix_web::{HttpRequest as ActixRequest, HttpResponse as ActixResponse};
 #[cfg(feature = "axum")]
 pub use axum::response::Response as AxumResponse;
+#[cfg(feature = "http")]
+pub use idem_core::http::DEFAULT_WAIT;
 use idem_core::{Identity, Storable};
 pub use inventory;
 
@@ -12,6 +14,10 @@ pub use crate::driver::faulty::{Fault, Faulty};
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
 use crate::protocol::name::Name;
 pub use crate::protocol::name::{DefaultName, Registered};
+#[cfg(feature = "actix")]
+pub use crate::web::actix::incoming::{Head as ActixHead, Incoming as ActixIncoming};
+#[cfg(feature = "axum")]
+pub use crate::web::axum::incoming::WithIncoming;
 #[cfg(feature = "http")]
 pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call, future};
 
@@ -19,11 +25,12 @@ pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __default_name {
-    ($function:literal) => {{
+    ($function:literal, $is_copied:literal) => {{
         static NAME: $crate::__private::DefaultName = $crate::__private::DefaultName::new(
             ::core::module_path!(),
             $function,
             ::core::concat!(::core::file!(), ":", ::core::line!()),
+            $is_copied,
         );
         $crate::__private::inventory::submit!($crate::__private::Registered(&NAME));
         NAME.name()
@@ -46,6 +53,7 @@ pub fn rejected<'a, R: Fallible<Error: FromIdemError>>(name: impl Into<Name>) ->
 #[diagnostic::on_unimplemented(
     message = "this argument cannot be fingerprinted, as `{Self}` is not `Serialize`",
     label = "a retry must repeat this argument, so it needs `Serialize`",
+    note = "a web handler can compare the HTTP request in place of its arguments: write `key = header(\"Idempotency-Key\")`, or `compare = http`",
     note = "if it is state or a trace id and no part of the request, name it in `skip(..)`; calls that differ only in it then replay",
     note = "if it is idem's `&Call`, name it in `call = ..`"
 )]

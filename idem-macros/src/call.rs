@@ -6,10 +6,11 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{FnArg, Ident, Signature, Type, parse_quote};
 
+use crate::duration::Time;
 use crate::function::Binding;
 use crate::identity;
 use crate::plan::Plan;
-use crate::syntax::{each_binding, inferred, local, ungroup_type};
+use crate::syntax::{each_binding, inferred, local, mentions, ungroup_type};
 
 /// The operation's name. A default one is registered, so that a clash can be found.
 pub fn name(plan: &Plan) -> TokenStream {
@@ -17,7 +18,9 @@ pub fn name(plan: &Plan) -> TokenStream {
         return name.to_token_stream();
     }
     let (krate, function) = (plan.krate(), plan.function.sig.ident.unraw().to_string());
-    quote!(#krate::__default_name!(#function))
+    // axum's `#[debug_handler]` checks a copy of the body.
+    let is_copied = plan.function.attrs.iter().any(|attr| mentions(attr, "debug_handler"));
+    quote!(#krate::__default_name!(#function, #is_copied))
 }
 
 /// The statements that run `body`, which is what follows a closure's parameters.
@@ -42,6 +45,9 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
     let call = if plan.function.is_async() {
         let method = Ident::new(&format!("{method}_async"), span);
         quote_spanned!(span=> #receiver.#method(#source, #identity_var, async |#parameters| #body).await)
+    } else if plan.yields() {
+        let method = Ident::new(&format!("{method}_yielding"), span);
+        quote_spanned!(span=> #receiver.#method(#source, #identity_var, |#parameters| #body).await)
     } else {
         let method = Ident::new(method, span);
         quote_spanned!(span=> #receiver.#method(#source, #identity_var, |#parameters| #body))
@@ -60,12 +66,14 @@ fn settings(plan: &Plan) -> TokenStream {
         .ttl
         .as_ref()
         .map(|ttl| ttl.duration().map_or_else(|| quote!(.forever()), |ttl| quote!(.ttl(#ttl))));
-    let wait = options.wait.iter().filter_map(crate::duration::Time::duration);
+    let default_wait = plan.reads_request().then(|| quote!(#krate::__private::DEFAULT_WAIT));
+    let wait = options.wait.as_ref().map_or(default_wait, Time::duration).into_iter();
+    let timeout = options.timeout.iter().filter_map(|(_, timeout)| timeout.duration());
     let isolation = options.isolation.iter();
     let store_request = options.store_request.then(|| quote!(.store_request()));
     let without_key = options.runs_without_key.then(|| quote!(.allow_missing_key()));
     let store = options.store.iter().map(|_| local("store"));
-    quote!(#(.store(&#store))* #ttl #(.wait(#wait))* #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
+    quote!(#(.store(&#store))* #ttl #(.wait(#wait))* #(.timeout(#timeout))* #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
 }
 
 /// The closure's parameters keep the user's tokens, so that an unused `conn` still warns.

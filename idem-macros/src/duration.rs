@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Error, Expr, ExprLit, Lit, Result};
+use syn::{Error, Expr, ExprLit, Ident, Lit, Result};
 
 use crate::syntax::ungroup;
 
@@ -26,9 +26,11 @@ impl Time {
         }
     }
 
-    pub fn wait(expr: Expr) -> Result<Self> {
+    pub fn finite(option: &Ident, expr: Expr) -> Result<Self> {
         match Self::parse(expr.clone(), "\"500ms\" or \"5s\"")? {
-            Self::Forever => Err(Error::new_spanned(expr, "`wait` needs an end, such as \"30s\"")),
+            Self::Forever => {
+                Err(Error::new_spanned(expr, format!("`{option}` needs an end, such as \"30s\"")))
+            }
             time => Ok(time),
         }
     }

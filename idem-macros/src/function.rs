@@ -9,7 +9,7 @@ use crate::boxed::{self, Boxed};
 use crate::syntax::{each_binding, same, ungroup_type};
 
 pub struct Function {
-    attrs: Vec<Attribute>,
+    pub attrs: Vec<Attribute>,
     inner_attrs: Vec<Attribute>,
     vis: Visibility,
     pub sig: Signature,

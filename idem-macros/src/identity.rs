@@ -11,16 +11,27 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::Expr;
 use syn::spanned::Spanned;
 
-use crate::plan::Plan;
+use crate::plan::{Key, Plan};
 use crate::syntax::{local, locate, root, same, ungroup};
 
 pub fn build(plan: &Plan) -> TokenStream {
     let (krate, identity, options) = (plan.krate(), local("identity"), plan.options);
-    let key = borrow(plan, plan.key);
+    let key = match plan.key {
+        Key::Value(key) => borrow(plan, key),
+        Key::Header(_) => {
+            let key = local("key");
+            quote!(&#key)
+        }
+    };
     let scope = options.scope.iter().map(|scope| borrow(plan, scope));
     let issuer = options.signed_by.iter();
     let request = options.request.iter().map(|request| borrow(plan, request));
-    let arguments = options.request.is_none().then(|| arguments(plan));
+    let arguments = if plan.compares_http {
+        let whole = local("whole_request");
+        Some(quote!(let #identity = #identity.http_request(&{ #whole });))
+    } else {
+        options.request.is_none().then(|| arguments(plan))
+    };
     quote! {
         let #identity = #krate::Identity::new(#key)
             #(.scope(#scope))* #(.signed_by(&#issuer))* #(.request(#request))*;

@@ -7,6 +7,7 @@ mod expand;
 mod fallback;
 mod function;
 mod identity;
+mod incoming;
 mod options;
 mod plain;
 mod plan;

@@ -7,18 +7,21 @@ use syn::{Error, Expr, Ident, LitStr, Path, Result, Token, parenthesized};
 
 use crate::duration::Time;
 
-const KNOWN: &str = "key, scope, name, skip, request, ttl, wait, conn, pool, store, call, on_duplicate, on_missing_key, \
-                     on_error, isolation, store_request, signed_by, crate";
+const KNOWN: &str = "key, scope, name, compare, skip, request, ttl, wait, timeout, conn, pool, store, call, \
+                     on_duplicate, on_missing_key, on_error, isolation, store_request, signed_by, crate";
 
 #[derive(Default)]
 pub struct Options {
     pub key: Option<Expr>,
     pub scope: Option<Expr>,
     pub name: Option<LitStr>,
+    /// The option's name, and whether it says `http`.
+    pub compare: Option<(Ident, bool)>,
     pub skip: Vec<Ident>,
     pub request: Option<Expr>,
     pub ttl: Option<Time>,
     pub wait: Option<Time>,
+    pub timeout: Option<(Ident, Time)>,
     pub conn: Option<Ident>,
     pub pool: Option<Expr>,
     pub store: Option<Expr>,
@@ -68,10 +71,16 @@ impl Options {
             "key" => self.key = Some(value(input, &name, "user_id")?),
             "scope" => self.scope = Some(value(input, &name, "user.id")?),
             "name" => self.name = Some(operation_name(value(input, &name, "\"payments.create\"")?)?),
+            "compare" => {
+                self.compare = Some((name.clone(), choice(input, &name, &["arguments", "http"])? == 1));
+            }
             "skip" => self.skip = skipped(input, &name)?,
             "request" => self.request = Some(value(input, &name, "payment")?),
             "ttl" => self.ttl = Some(Time::ttl(value(input, &name, "\"24h\"")?)?),
-            "wait" => self.wait = Some(Time::wait(value(input, &name, "\"5s\"")?)?),
+            "wait" => self.wait = Some(Time::finite(&name, value(input, &name, "\"5s\"")?)?),
+            "timeout" => {
+                self.timeout = Some((name.clone(), Time::finite(&name, value(input, &name, "\"30s\"")?)?));
+            }
             "conn" => self.conn = Some(word(input, &name, "db")?),
             "pool" => self.pool = Some(value(input, &name, "app.pool")?),
             "store" => self.store = Some(value(input, &name, "app.store")?),

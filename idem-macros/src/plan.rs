@@ -13,11 +13,20 @@ pub enum Framework {
     Actix,
 }
 
+#[derive(Clone, Copy)]
+pub enum Key<'a> {
+    Value(&'a Expr),
+    /// The header's name.
+    Header(&'a Expr),
+}
+
 pub struct Plan<'a> {
     pub options: &'a Options,
     pub function: &'a Function,
     pub framework: Option<Framework>,
-    pub key: &'a Expr,
+    pub key: Key<'a>,
+    /// Whether the fingerprint is that of the HTTP request, in place of the arguments.
+    pub compares_http: bool,
     pub conn: Binding,
     pub call: Option<Binding>,
     /// Every other variable that the arguments bind.
@@ -28,6 +37,18 @@ impl Plan<'_> {
     /// The path of `idem_diesel`.
     pub fn krate(&self) -> TokenStream {
         self.options.krate.as_ref().map_or_else(|| quote!(::idem_diesel), ToTokens::to_token_stream)
+    }
+
+    /// Whether the handler needs the request as the client sent it.
+    pub fn reads_request(&self) -> bool {
+        self.compares_http || matches!(self.key, Key::Header(_))
+    }
+
+    /// Whether a sync handler runs as a future on the blocking pool, so that it holds no thread while it waits.
+    ///
+    /// That needs arguments that are `Sync`, which handlers of the first release never had to have.
+    pub fn yields(&self) -> bool {
+        !self.function.is_async() && self.reads_request()
     }
 
     /// The arguments that leave the outward signature.

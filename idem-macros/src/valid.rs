@@ -2,12 +2,12 @@
 
 use proc_macro2::Span;
 use syn::ext::IdentExt;
-use syn::{Error, Expr, FnArg, Ident, Result, Type};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, ExprCall, ExprLit, FnArg, Ident, Lit, Result, Type};
 
 use crate::function::{Binding, Function};
 use crate::options::Options;
-use crate::plan::Framework;
-use crate::plan::Plan;
+use crate::plan::{Framework, Key, Plan};
 use crate::syntax::{mentions, root, same, ungroup, ungroup_type};
 
 pub fn plan<'a>(
@@ -16,17 +16,21 @@ pub fn plan<'a>(
     framework: Option<Framework>,
 ) -> Result<Plan<'a>> {
     let key = options.key.as_ref().ok_or_else(|| {
+        let example = if framework.is_some() { "header(\"Idempotency-Key\")" } else { "order_id" };
         Error::new(
             Span::call_site(),
-            "`key` is required; say what identifies the operation, as in `key = order_id`",
+            format!("`key` is required; say what identifies the operation, as in `key = {example}`"),
         )
     })?;
     let mut inputs = function.bindings();
     let conn = connection(options, function, &mut inputs)?;
     let call = options.call.as_ref().map(|name| call(name, &mut inputs)).transpose()?;
-    let plan = Plan { options, function, framework, key, conn, call, inputs };
+    let key = checked_key(key, &inputs)?;
+    let compares_http =
+        options.compare.as_ref().map_or(matches!(key, Key::Header(_)), |(_, is_http)| *is_http);
+    let plan = Plan { options, function, framework, key, compares_http, conn, call, inputs };
     check_signature(&plan)?;
-    check_key(&plan)?;
+    check_request(&plan)?;
     check_scope(&plan)?;
     check_skip(&plan)?;
     Ok(plan)
@@ -75,6 +79,10 @@ fn check_signature(plan: &Plan) -> Result<()> {
             "no extractor gives a handler a `&mut` connection; have idem lend it, as in `pool = app.pool`";
         return Err(Error::new(plan.conn.ident.span(), message));
     }
+    if let Some((option, _)) = plan.options.timeout.as_ref().filter(|_| !plan.function.is_async()) {
+        let message = "nothing can stop a sync body; make the function `async`, or set the database's statement timeout";
+        return Err(Error::new(option.span(), message));
+    }
     if plan.framework.is_none() && plan.function.output().is_none() {
         let message =
             "an idempotent function must return a `Result`; add `-> Result<(), idem_diesel::Error>`";
@@ -83,28 +91,76 @@ fn check_signature(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn check_key(plan: &Plan) -> Result<()> {
-    check_parts(plan.key, plan)?;
-    let mut names = plan.inputs.iter().map(|input| input.ident.unraw().to_string());
-    if mentions(plan.key, "self") || names.any(|name| mentions(plan.key, &name)) {
-        return Ok(());
+fn checked_key<'a>(key: &'a Expr, inputs: &[Binding]) -> Result<Key<'a>> {
+    check_parts(key, inputs)?;
+    let mut names = inputs.iter().map(|input| input.ident.unraw().to_string());
+    // A function of the user's own may be called `header` too, but then it takes an argument.
+    if mentions(key, "self") || names.any(|name| mentions(key, &name)) {
+        return Ok(Key::Value(key));
+    }
+    if let Expr::Call(call) = ungroup(key)
+        && root(&call.func).is_some_and(|function| function == "header")
+    {
+        return header_name(call).map(Key::Header);
     }
     let message = format!(
         "this key names no argument, so it cannot tell a retry from a new call; {}, without quotes",
-        choose_from(&plan.inputs)
+        choose_from(inputs)
     );
-    Err(Error::new_spanned(plan.key, message))
+    Err(Error::new_spanned(key, message))
+}
+
+fn header_name(call: &ExprCall) -> Result<&Expr> {
+    let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+    let is_name = |expr: &&Expr| match ungroup(expr) {
+        Expr::Lit(ExprLit { lit: Lit::Str(name), .. }) => {
+            !name.value().is_empty() && name.value().chars().all(is_token)
+        }
+        _ => true,
+    };
+    let name = call.args.first().filter(|_| call.args.len() == 1).filter(is_name);
+    name.ok_or_else(|| {
+        Error::new_spanned(call, "`header` takes the name of one header, as in `header(\"Idempotency-Key\")`")
+    })
+}
+
+fn check_request(plan: &Plan) -> Result<()> {
+    if !plan.reads_request() {
+        return Ok(());
+    }
+    let cause = match (plan.key, &plan.options.compare) {
+        (Key::Header(name), _) => name.span(),
+        (Key::Value(key), compare) => {
+            compare.as_ref().map_or_else(|| key.span(), |(option, _)| option.span())
+        }
+    };
+    let last = plan.function.without(&plan.supplied()).inputs.pop();
+    match (plan.framework, last) {
+        (None, _) => Err(Error::new(
+            cause,
+            "only a web handler has an HTTP request; import the attribute from `idem_diesel::axum` or `idem_diesel::actix`",
+        )),
+        (Some(Framework::Axum), Some(FnArg::Typed(last)))
+            if last.attrs.iter().any(|attr| attr.path().is_ident("cfg")) =>
+        {
+            Err(Error::new_spanned(
+                last,
+                "idem reads the body through the last extractor, which cannot have `#[cfg]`; move this one up",
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Catches a misspelt argument. Constants and function calls are left to the compiler.
-fn check_parts(expr: &Expr, plan: &Plan) -> Result<()> {
+fn check_parts(expr: &Expr, inputs: &[Binding]) -> Result<()> {
     match (ungroup(expr), root(expr)) {
-        (Expr::Tuple(tuple), _) => tuple.elems.iter().try_for_each(|part| check_parts(part, plan)),
+        (Expr::Tuple(tuple), _) => tuple.elems.iter().try_for_each(|part| check_parts(part, inputs)),
         (_, None) => Ok(()),
         (_, Some(name)) => {
             let is_variable = name != "self" && !name.to_string().starts_with(char::is_uppercase);
-            if is_variable && !plan.inputs.iter().any(|input| same(&input.ident, name)) {
-                return Err(unknown_argument(name, &plan.inputs));
+            if is_variable && !inputs.iter().any(|input| same(&input.ident, name)) {
+                return Err(unknown_argument(name, inputs));
             }
             Ok(())
         }
@@ -113,7 +169,7 @@ fn check_parts(expr: &Expr, plan: &Plan) -> Result<()> {
 
 fn check_scope(plan: &Plan) -> Result<()> {
     if let Some(scope) = &plan.options.scope {
-        return check_parts(scope, plan);
+        return check_parts(scope, &plan.inputs);
     }
     let sig = &plan.function.sig;
     let needed = |what: &str, example: &str| {
@@ -151,6 +207,10 @@ fn check_skip(plan: &Plan) -> Result<()> {
         return Err(unknown_argument(name, &plan.inputs));
     }
     match (plan.options.skip.first(), &plan.options.request) {
+        (Some(name), _) if plan.compares_http => Err(Error::new(
+            name.span(),
+            "idem compares the HTTP request here, so there is nothing to skip; remove `skip`, or write `compare = arguments`",
+        )),
         (Some(name), Some(_)) => Err(Error::new(
             name.span(),
             "`request` replaces the arguments, so there is nothing to skip; remove `skip`",

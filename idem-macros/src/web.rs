@@ -15,79 +15,31 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::parse_quote;
 use syn::spanned::Spanned;
+use syn::{Ident, Signature, parse_quote};
 
-use crate::call;
 use crate::plan::{Framework, Plan};
 use crate::syntax::{inferred, local, promised_traits};
+use crate::{call, incoming};
 
 pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let Plan { function, options, .. } = plan;
-    let (krate, name) = (plan.krate(), call::name(plan));
-    let (request, returned, answer) = (local("request"), local("returned"), local("answer"));
+    let (krate, name, module) = (plan.krate(), call::name(plan), module(plan, framework));
     let mut sig = call::signature(plan);
-    sig.asyncness.get_or_insert_default();
-
-    // actix needs the request to turn a value into a response.
-    let (module, context, context_parameter) = match framework {
-        Framework::Axum => {
-            sig.output = parse_quote!(-> #krate::__private::AxumResponse);
-            (quote!(#krate::axum), None, None)
-        }
-        Framework::Actix => {
-            sig.output = parse_quote!(-> #krate::__private::ActixResponse);
-            // The parentheses hide this argument from `#[instrument]`, which would log its headers.
-            sig.inputs.push(parse_quote!((#request): #krate::__private::ActixRequest));
-            (quote!(#krate::actix), Some(quote!(&#request,)), Some(quote!(#request)))
-        }
-    };
-
-    let output = function.output().map_or_else(|| parse_quote!(()), inferred);
-    let block = function.block(function.body.clone());
-    let result = quote_spanned!(output.span()=> #krate::__private::Returned(#returned).into_result());
-    let store = local("store");
-    let (read, read_blocking, store) = match options.store {
-        Some(_) => (quote!(within), quote!(within_blocking), Some(quote!(&#store,))),
-        None => (quote!(of), quote!(of_blocking), None),
-    };
-    let body = if function.is_async() {
-        quote!({
-            let #returned = #krate::__private::future::<#output, _>(async #block).await;
-            let #answer = #module::Answer::#read(#store #context #result);
-            #answer.await
-        })
+    let (borrowed, read) = if plan.reads_request() {
+        (incoming::add_extractor(plan, framework, &mut sig), Some(incoming::read(plan)))
     } else {
-        quote!({
-            let #returned = #krate::__private::call(|| -> #output #block);
-            #module::Answer::#read_blocking(#store #context #result)
-        })
+        (Vec::new(), None)
     };
+    make_handler(plan, framework, &mut sig);
 
     let constructor = if options.rejects_duplicates { quote!(rejecting) } else { quote!(operation) };
     let on_error =
         options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error_status(#choose)));
-    let run = call::run(plan, &quote!(#module::#constructor(#name) #(#on_error)*), &body);
+    let operation = quote!(#module::#constructor(#name) #(#on_error)*);
+    let respond = respond(plan, framework, &call::run(plan, &operation, &body(plan, framework, &borrowed)));
 
-    // Naming each argument moves it into the task, where a guard lives until the commit.
-    let held = plan.inputs.iter().map(|input| {
-        let (cfgs, ident) = (&input.cfgs, &input.ident);
-        quote!(#(#cfgs)* let _ = &#ident;)
-    });
-    let respond = match (function.is_async(), &options.pool) {
-        (false, _) => quote!(#module::blocking(#context move |#context_parameter| { #(#held)* #run }).await),
-        (true, Some(_)) => quote!(#module::detach(async move { #(#held)* #run }).await),
-        (true, None) => quote!(::core::convert::Into::into({ #run })),
-    };
-    let optional_keys = plan.inputs.iter().filter(|_| framework == Framework::Actix).map(|input| {
-        let (cfgs, ident) = (&input.cfgs, &input.ident);
-        quote! {
-            #(#cfgs)*
-            if let ::core::option::Option::Some(#answer) = #krate::__private::Extracted(&#ident).rejection(&#request) {
-                return #answer;
-            }
-        }
-    });
+    let optional_keys = (framework == Framework::Actix).then(|| check_optional_keys(plan));
     // The outward signature no longer names these, and their imports must not start to warn.
     let promised = function.output().map(promised_traits).unwrap_or_default();
     function.rebuild(
@@ -96,8 +48,103 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
             #[allow(unused_imports)]
             use #krate::__private::{AnyExtracted as _, AnyReturned as _};
             #(#[allow(unused_imports)] use #promised as _;)*
-            #(#optional_keys)*
+            #optional_keys
+            #read
             #respond
         },
     )
+}
+
+fn module(plan: &Plan, framework: Framework) -> TokenStream {
+    let krate = plan.krate();
+    match framework {
+        Framework::Axum => quote!(#krate::axum),
+        Framework::Actix => quote!(#krate::actix),
+    }
+}
+
+fn make_handler(plan: &Plan, framework: Framework, sig: &mut Signature) {
+    let (krate, request) = (plan.krate(), local("request"));
+    sig.asyncness.get_or_insert_default();
+    match framework {
+        Framework::Axum => sig.output = parse_quote!(-> #krate::__private::AxumResponse),
+        Framework::Actix => {
+            sig.output = parse_quote!(-> #krate::__private::ActixResponse);
+            // actix needs the request to turn a value into a response. The parentheses hide this argument from
+            // `#[instrument]`, which would log its headers.
+            sig.inputs.push(parse_quote!((#request): #krate::__private::ActixRequest));
+        }
+    }
+}
+
+/// The block that runs the user's body, and reads its response into an `Answer`.
+fn body(plan: &Plan, framework: Framework, borrowed: &[Ident]) -> TokenStream {
+    let Plan { function, options, .. } = plan;
+    let (krate, module) = (plan.krate(), module(plan, framework));
+    let (request, returned, answer, store) =
+        (local("request"), local("returned"), local("answer"), local("store"));
+    let output = function.output().map_or_else(|| parse_quote!(()), inferred);
+    let block = function.block(function.body.clone());
+    let result = quote_spanned!(output.span()=> #krate::__private::Returned(#returned).into_result());
+    let (read, read_blocking, store) = match options.store {
+        Some(_) => (quote!(within), quote!(within_blocking), Some(quote!(&#store,))),
+        None => (quote!(of), quote!(of_blocking), None),
+    };
+    let request = (framework == Framework::Actix)
+        .then(|| if plan.yields() { quote!(&#request.to_request(),) } else { quote!(&#request,) });
+    let run = if function.is_async() {
+        quote! {
+            let #returned = #krate::__private::future::<#output, _>(async #block).await;
+            let #answer = #module::Answer::#read(#store #request #result);
+            #answer.await
+        }
+    } else {
+        quote! {
+            let #returned = #krate::__private::call(|| -> #output #block);
+            #module::Answer::#read_blocking(#store #request #result)
+        }
+    };
+    quote!({ #(let _ = &mut #borrowed;)* #run })
+}
+
+/// The expression that does `run` where it belongs, and gives the response.
+fn respond(plan: &Plan, framework: Framework, run: &TokenStream) -> TokenStream {
+    let (krate, module, request) = (plan.krate(), module(plan, framework), local("request"));
+    // Naming each argument moves it into the task, where a guard lives until the commit.
+    let held = plan.inputs.iter().map(|input| {
+        let (cfgs, ident) = (&input.cfgs, &input.ident);
+        quote!(#(#cfgs)* let _ = &#ident;)
+    });
+    let work = quote!({ #(#held)* #run });
+    let pin = quote!(::std::boxed::Box::pin);
+    match framework {
+        _ if plan.function.is_async() && plan.options.pool.is_some() => {
+            quote!(#module::detach(async move #work).await)
+        }
+        _ if plan.function.is_async() => quote!(::core::convert::Into::into({ #run })),
+        Framework::Axum if plan.yields() => {
+            quote!(#module::__yielding(#pin(async move { ::core::convert::Into::into(#work) })).await)
+        }
+        Framework::Actix if plan.yields() => quote! {
+            let #request = #krate::__private::ActixHead::of(&#request);
+            #module::__yielding(#pin(async move { #module::Answer::__send(#work) })).await
+        },
+        Framework::Axum => quote!(#module::blocking(move || #work).await),
+        Framework::Actix => quote!(#module::blocking(&#request, move |#request| #work).await),
+    }
+}
+
+/// actix turns a bad header under `Option<IdempotencyKey>` into `None`, which must not run as a call without a key.
+fn check_optional_keys(plan: &Plan) -> TokenStream {
+    let (krate, request, refusal) = (plan.krate(), local("request"), local("refusal"));
+    let checks = plan.inputs.iter().map(|input| {
+        let (cfgs, ident) = (&input.cfgs, &input.ident);
+        quote! {
+            #(#cfgs)*
+            if let ::core::option::Option::Some(#refusal) = #krate::__private::Extracted(&#ident).rejection(&#request) {
+                return #refusal;
+            }
+        }
+    });
+    checks.collect()
 }

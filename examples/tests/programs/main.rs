@@ -4,6 +4,7 @@ mod broker;
 mod demos;
 mod orders;
 mod process;
+mod schema;
 mod signature;
 mod tripwire;
 mod web;

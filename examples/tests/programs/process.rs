@@ -1,7 +1,8 @@
 //! The built examples, as child processes.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -22,6 +23,14 @@ pub fn lines(command: &mut Command) -> anyhow::Result<Vec<String>> {
     let output = command.output()?;
     ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?.lines().map(String::from).collect())
+}
+
+/// Starts a web example, and gives the port that it chose.
+pub fn serve(command: &mut Command) -> anyhow::Result<(Running, String)> {
+    let mut server = Running::start(command.env("PORT", "0").stdout(Stdio::piped()))?;
+    let greeting = BufReader::new(server.output()?).lines().next().context("the server ended")??;
+    let (_, port) = greeting.rsplit_once(':').context("no port")?;
+    Ok((server, port.into()))
 }
 
 /// A process that gets SIGKILL when this is dropped.
@@ -48,6 +57,17 @@ impl Running {
             ensure!(start.elapsed() < PATIENCE, "waited in vain until {goal}");
             std::thread::sleep(Duration::from_millis(20));
         }
+        Ok(())
+    }
+
+    /// Sends SIGTERM.
+    pub fn terminate(&self) -> anyhow::Result<()> {
+        lines(Command::new("kill").arg(self.0.id().to_string())).map(drop)
+    }
+
+    pub fn wait_for_success(mut self) -> anyhow::Result<()> {
+        let status = self.0.wait()?;
+        ensure!(status.success(), "{status}");
         Ok(())
     }
 

@@ -1,22 +1,17 @@
 //! The web examples answer as their docs show, and the checkout page pays once.
 
 use std::env;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use diesel_async::{AsyncConnection, AsyncPgConnection, SimpleAsyncConnection};
+use diesel_async::SimpleAsyncConnection;
 use ntest_timeout::timeout;
 
-use crate::process::{Running, example, lines};
-
-/// Gives the port that it chose.
-fn serve(command: &mut Command) -> Result<(Running, String)> {
-    let mut server = Running::start(command.env("PORT", "0").stdout(Stdio::piped()))?;
-    let greeting = BufReader::new(server.output()?).lines().next().context("the server ended")??;
-    let (_, port) = greeting.rsplit_once(':').context("no port")?;
-    Ok((server, port.into()))
-}
+use crate::process::{example, lines, serve};
+use crate::schema::Schema;
 
 /// Runs the lines of the `console` block that start with `$`, and expects the others. `…` stands for any text.
 fn assert_answers_as_documented(command: &mut Command, docs: &str) -> Result<()> {
@@ -53,14 +48,66 @@ fn payments_answers_as_documented_on_sqlite() -> Result<()> {
 #[tokio::test]
 #[timeout(300_000)]
 async fn payments_answers_as_documented_on_postgres() -> Result<()> {
-    let server = env::var("IDEM_POSTGRES_URL").context("`scripts/test` starts PostgreSQL")?;
-    let (conn, schema) =
-        (&mut AsyncPgConnection::establish(&server).await?, format!("idem_{:x}", fastrand::u64(..)));
-    conn.batch_execute(&format!("CREATE SCHEMA {schema}")).await?;
-    let url =
-        format!("{server}{}options=-csearch_path%3D{schema}", if server.contains('?') { '&' } else { '?' });
-    assert_answers_as_documented(example("payments")?.env("DATABASE_URL", url), PAYMENTS)?;
-    Ok(conn.batch_execute(&format!("DROP TABLE {schema}.entries; DROP SCHEMA {schema} CASCADE")).await?)
+    let schema = Schema::create().await?;
+    assert_answers_as_documented(example("payments")?.env("DATABASE_URL", &schema.url), PAYMENTS)?;
+    assert_eq!(schema.count("entries").await?, 6);
+    schema.remove().await
+}
+
+#[tokio::test]
+#[timeout(300_000)]
+async fn on_sigterm_payments_finishes_a_payment_whose_client_has_gone() -> Result<()> {
+    let schema = Schema::create().await?;
+    let (mut server, port) = serve(example("payments")?.env("DATABASE_URL", &schema.url))?;
+    let mut holder = schema.lock("entries").await?;
+    let body = r#"{"to":"shop","cents":5}"#;
+    let mut client = TcpStream::connect(format!("127.0.0.1:{port}"))?;
+    write!(
+        client,
+        "POST /payments HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer buyer-token\r\nIdempotency-Key: k\r\n\
+         Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )?;
+    schema.until_blocked_on("entries").await?;
+    drop(client);
+
+    server.terminate()?;
+    server.until("it stopped listening", || Ok(TcpStream::connect(format!("127.0.0.1:{port}")).is_err()))?;
+    // A service that did not drain would end now.
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    holder.batch_execute("ROLLBACK").await?;
+    server.wait_for_success()?;
+    assert_eq!((schema.count("entries").await?, schema.count("idem_keys").await?), (2, 1));
+    schema.remove().await
+}
+
+#[test]
+#[timeout(300_000)]
+fn payments_serves_a_valid_openapi_document() -> Result<()> {
+    let (_server, port) = serve(example("payments")?.env_remove("DATABASE_URL"))?;
+    let file = tempfile::Builder::new().suffix(".json").tempfile()?;
+    let url = format!("127.0.0.1:{port}/openapi.json");
+    lines(Command::new("curl").args(["-sf", "--noproxy", "*", &url, "-o"]).arg(file.path()))?;
+    let python = env::var("IDEM_PYTHON").context("`scripts/test` installs the validator")?;
+    lines(Command::new(python).args(["-m", "openapi_spec_validator"]).arg(file.path()))?;
+
+    let document: serde_json::Value = serde_json::from_reader(file.reopen()?)?;
+    let (pay, show) = (&document["paths"]["/payments"]["post"], &document["paths"]["/account"]["get"]);
+    let statuses = |operation: &serde_json::Value| {
+        operation["responses"].as_object().map(|all| all.keys().cloned().collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(
+        [statuses(pay), statuses(show)],
+        ["201 400 402 409 422 503", "200"].map(|all| Some(all.into()))
+    );
+    assert_eq!(
+        (&pay["parameters"][0]["name"], &pay["parameters"][0]["required"]),
+        (&"Idempotency-Key".into(), &true.into())
+    );
+    assert!(pay["responses"]["201"]["headers"]["Idempotent-Replayed"].is_object());
+    assert!(pay["responses"]["409"]["headers"]["Retry-After"].is_object());
+    assert_eq!(pay["responses"]["422"]["content"]["application/problem+json"]["example"]["code"], "mismatch");
+    Ok(())
 }
 
 #[test]

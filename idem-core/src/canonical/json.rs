@@ -28,14 +28,22 @@ impl<'a> RawBody<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn is_json(self) -> bool {
+        self.json().is_some()
+    }
+
+    fn json(self) -> Option<&'a RawValue> {
+        serde_json::from_slice(self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.0)).ok()
+    }
 }
 
 impl Serialize for RawBody<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let text = self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(self.0);
-        match serde_json::from_slice::<&RawValue>(text) {
-            Ok(json) => json.serialize(serializer),
-            Err(_) => serializer.serialize_bytes(self.0),
+        match self.json() {
+            Some(json) => json.serialize(serializer),
+            None => serializer.serialize_bytes(self.0),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::problem::Problem;
 
-/// The header's name.
+/// The name of the request header that holds the key, as a CORS policy must allow it.
 pub const KEY_HEADER: &str = "idempotency-key";
 
 const MAX_CHARS: usize = 255;
@@ -25,6 +25,21 @@ pub fn parse_key<'a>(lines: impl IntoIterator<Item = &'a [u8]>) -> Result<Option
 /// Refuses a request that has no key.
 pub fn require_key(key: Option<String>) -> Result<String, Problem> {
     key.ok_or(MISSING)
+}
+
+/// Reads the header of this name from its lines. The problem names that header.
+pub fn read_key<'a>(
+    name: &str,
+    lines: impl IntoIterator<Item = &'a [u8]>,
+    is_required: bool,
+) -> Result<Option<String>, Problem> {
+    let key = parse_key(lines).and_then(|key| if is_required { require_key(key).map(Some) } else { Ok(key) });
+    key.map_err(|problem| problem.about_header(name))
+}
+
+/// Every way in which the header can be bad.
+pub fn key_problems(name: &str) -> [Problem; 5] {
+    [MISSING, EMPTY, TOO_LONG, REPEATED, MALFORMED].map(|problem| problem.about_header(name))
 }
 
 /// A structured-field string (RFC 9651), as the IETF draft asks for.

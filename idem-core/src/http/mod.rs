@@ -3,17 +3,23 @@
 mod key;
 mod problem;
 mod reply;
+pub(crate) mod request;
 
 use std::time::Duration;
 
-pub use self::key::{KEY_HEADER, parse_key, require_key};
+pub use self::key::{KEY_HEADER, key_problems, parse_key, read_key, require_key};
 pub(crate) use self::problem::with_retry_after;
-pub use self::problem::{Problem, problem};
-pub use self::reply::{BodyCollector, Reply, decode, encode, into_parts, is_framing};
+pub use self::problem::{INCOMPLETE_REQUEST, Problem, problem};
+pub use self::reply::{
+    BodyCollector, REPLAYED_HEADER, Reply, body_length, decode, encode, into_parts, is_framing,
+};
 use crate::options::OnError;
 
 /// How long a record lives on the web, unless the handler says otherwise.
 pub const DEFAULT_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How long a duplicate waits under `header(..)` or `compare = http`. Stock clients report a 409 as a failure.
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(5);
 
 /// Whether a handler's response counts as its error.
 pub fn is_failure(returned_err: bool, status: u16) -> bool {

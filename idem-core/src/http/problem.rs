@@ -1,5 +1,7 @@
 //! idem's own answers.
 
+use std::borrow::Cow;
+
 use super::reply::Reply;
 use crate::cause::{self, ErrorKind};
 
@@ -21,13 +23,40 @@ use crate::cause::{self, ErrorKind};
 pub struct Problem {
     status: u16,
     code: &'static str,
-    detail: &'static str,
+    detail: Cow<'static, str>,
     retryable: bool,
+    type_uri: Option<String>,
 }
+
+/// The request's body broke off.
+pub const INCOMPLETE_REQUEST: Problem = Problem::bad_request(
+    "request_incomplete",
+    "The request's body did not arrive whole. Nothing was changed.",
+);
 
 impl Problem {
     pub(super) const fn bad_request(code: &'static str, detail: &'static str) -> Self {
-        Self { status: 400, code, detail, retryable: false }
+        Self { status: 400, code, detail: Cow::Borrowed(detail), retryable: false, type_uri: None }
+    }
+
+    /// Names the application's own header in place of `Idempotency-Key`.
+    pub(super) fn about_header(mut self, name: &str) -> Self {
+        const USUAL: &str = "Idempotency-Key";
+        if !name.eq_ignore_ascii_case(USUAL) {
+            self.detail = self.detail.replace("an Idem", "the Idem").replace(USUAL, name).into();
+        }
+        self
+    }
+
+    pub(crate) fn documented_at(mut self, base: Option<&str>) -> Self {
+        self.type_uri = base.map(|base| [base, self.code].concat());
+        self
+    }
+
+    /// The problem's `type`: what [`Settings::problem_docs`](crate::Settings::problem_docs) has set, and then the
+    /// [`code`](Self::code). Without that it is `about:blank`.
+    pub fn type_uri(&self) -> &str {
+        self.type_uri.as_deref().unwrap_or("about:blank")
     }
 
     /// The HTTP status.
@@ -42,7 +71,7 @@ impl Problem {
 
     /// The cause and the remedy, for the client's developer.
     pub fn detail(&self) -> &str {
-        self.detail
+        &self.detail
     }
 
     /// Whether the same request may succeed later.
@@ -61,7 +90,9 @@ impl Problem {
             _ => "Internal Server Error",
         };
         let Self { status, code, detail, .. } = self;
-        let body = serde_json::json!({ "title": title, "status": status, "code": code, "detail": detail });
+        let body = serde_json::json!({
+            "type": self.type_uri(), "title": title, "status": status, "code": code, "detail": detail,
+        });
         Reply::new(self.status, body.to_string()).header("content-type", "application/problem+json")
     }
 }
@@ -99,12 +130,18 @@ pub fn problem(kind: ErrorKind) -> Problem {
         Kind::Mismatch => (
             422,
             "mismatch",
-            "This idempotency key was used with a different request. Use a new key for a new request.",
+            "A different request with this idempotency key was already carried out, and this one was not. \
+             To retry that one, send it unchanged. Use a new key only to have further work done.",
         ),
         Kind::OutcomeUnknown => (
             503,
             "outcome_unknown",
             "The request may have been carried out. Retry with the same idempotency key.",
+        ),
+        Kind::TimedOut => (
+            503,
+            "unavailable",
+            "The request ran out of time, and nothing was changed. Retry with the same idempotency key.",
         ),
         _ if retryable => {
             (503, "unavailable", "The service is unavailable. Retry with the same idempotency key.")
@@ -117,7 +154,7 @@ pub fn problem(kind: ErrorKind) -> Problem {
         }
         _ => (500, "internal", "The server could not handle this request."),
     };
-    Problem { status, code, detail, retryable }
+    Problem { status, code, detail: detail.into(), retryable, type_uri: None }
 }
 
 /// Adds `Retry-After` where a retry may help, unless the reply has one.

@@ -8,6 +8,9 @@ use crate::cause::{Cause, ErrorKind};
 use crate::limits::Limits;
 use crate::value::BoundedBuffer;
 
+/// The name of the response header that marks a replay, as a CORS policy must expose it.
+pub const REPLAYED_HEADER: &str = "idempotent-replayed";
+
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Headers that describe how a body was sent. idem has read the body whole, and sends it in its own way.
@@ -75,6 +78,11 @@ pub fn into_parts(reply: Reply) -> (u16, Vec<Header>, Vec<u8>) {
     (reply.status, reply.headers, reply.body)
 }
 
+/// The number of the body's bytes.
+pub fn body_length(reply: &Reply) -> usize {
+    reply.body.len()
+}
+
 /// Whether a header says how the handler's body was framed, and so must not be sent with the collected body.
 pub fn is_framing(name: &str) -> bool {
     FRAMING.contains(&name)
@@ -112,7 +120,7 @@ pub fn decode(stored: &[u8]) -> Result<Reply, Cause> {
         .ok_or_else(|| Cause::new(ErrorKind::RecordUndecodable, "it is not an HTTP response"))?;
     // Records of the first release hold every header but `Set-Cookie`.
     reply.headers = replayable(&reply.headers).cloned().collect();
-    Ok(reply.header("idempotent-replayed", "true"))
+    Ok(reply.header(REPLAYED_HEADER, "true"))
 }
 
 fn parse(stored: &[u8]) -> Option<Reply> {

@@ -2,6 +2,8 @@
 
 mod decisions;
 mod golden;
+#[cfg(feature = "http")]
+mod http_requests;
 mod imports;
 mod limits;
 mod properties;

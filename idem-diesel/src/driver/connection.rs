@@ -91,7 +91,7 @@ pub(crate) fn async_driver<C: AsyncIdemConnection>(conn: &mut C) -> &mut dyn Dri
     conn.idem_handle().0.0
 }
 
-#[cfg(all(feature = "async", feature = "deadpool"))]
+#[cfg(feature = "deadpool")]
 #[diagnostic::do_not_recommend]
 impl<M> AsyncIdemConnection for deadpool::managed::Object<M>
 where

@@ -168,7 +168,7 @@ where
     fn lend<R>(&self, work: impl FnOnce(&mut C) -> R) -> Result<R, PoolError> {
         // Without a runtime deadpool would panic.
         tokio::runtime::Handle::try_current()?;
-        let lease = pollster::block_on(tokio::task::unconstrained(self.get()))?;
+        let lease = pollster::block_on(tokio::task::unconstrained(get_in_time(self)))?;
         let mut conn = lease.lock().map_err(|poisoned| poisoned.to_string())?;
         let result = work(&mut conn);
         let is_broken = super::connection::driver(&mut *conn).nesting().is_err();
@@ -181,7 +181,7 @@ where
     }
 }
 
-#[cfg(all(feature = "async", feature = "deadpool"))]
+#[cfg(feature = "deadpool")]
 impl<M> AsyncPool for deadpool::managed::Pool<M>
 where
     M: deadpool::managed::Manager<Type: AsyncIdemConnection, Error: std::error::Error + Sync + 'static>,
@@ -190,13 +190,27 @@ where
     type Lease = deadpool::managed::Object<M>;
 
     async fn checkout(&self) -> Result<Self::Lease, PoolError> {
-        Ok(self.get().await?)
+        get_in_time(self).await
     }
 
     // deadpool would look at it only at its next checkout.
     fn discard(lease: Self::Lease) {
         drop(deadpool::managed::Object::take(lease));
     }
+}
+
+/// deadpool waits for ever unless it is told otherwise. Such a pool gets the 30 s that r2d2 and bb8 have by default.
+#[cfg(feature = "deadpool")]
+pub(crate) async fn get_in_time<M>(
+    pool: &deadpool::managed::Pool<M>,
+) -> Result<deadpool::managed::Object<M>, PoolError>
+where
+    M: deadpool::managed::Manager<Error: std::error::Error + Sync + 'static>,
+{
+    if pool.timeouts().wait.is_some() {
+        return Ok(pool.get().await?);
+    }
+    Ok(tokio::time::timeout(std::time::Duration::from_secs(30), pool.get()).await??)
 }
 
 #[cfg(feature = "bb8")]

@@ -17,6 +17,9 @@ pub(crate) trait Source<C>: Send {
     /// Gives a pool its connection back.
     fn release(&mut self) {}
 
+    /// Has a pool close its connection.
+    fn discard(&mut self) {}
+
     fn is_pool(&self) -> bool {
         false
     }
@@ -64,6 +67,13 @@ impl<P: AsyncPool> Source<P::Connection> for Pooled<'_, P> {
         {
             P::discard(lease);
         }
+    }
+
+    fn discard(&mut self) {
+        if let Some(lease) = &mut self.lease {
+            connection::async_driver(&mut **lease).mark_broken();
+        }
+        self.release();
     }
 
     fn is_pool(&self) -> bool {

@@ -1,12 +1,15 @@
 //! Running a batch of events: one at a time or in bulk, on a connection or a pool, sync or async.
 
+#[cfg(feature = "async")]
+use std::pin::pin;
+
 use idem_core::{Call, ErrorKind, Identity};
 
 use super::builder::{Fallible, Operation};
 use super::observe::Observer;
-#[cfg(feature = "async")]
-use super::wait::AsyncRounds;
 use super::wait::{self, Lend};
+#[cfg(feature = "async")]
+use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
 #[cfg(feature = "async")]
@@ -233,12 +236,10 @@ impl<'a, R, T> Batch<'a, R, T> {
     ) -> Vec<R> {
         let mut states = self.states(identify, Sharing::Transaction);
         let mut rounds = Rounds::new(&self.operation.spec, &mut states);
-        while let Some(conn) = runner.next_run(&mut rounds).await {
-            let mut results = Vec::new();
-            for (event, call) in self.events_to_run(&rounds) {
-                results.push(body.clone()(conn, event, call).await);
-            }
-            let endings = self.encode(&rounds, results);
+        while let Some((conn, supervisor)) = runner.next_run(&mut rounds).await {
+            let Some((event, call)) = self.events_to_run(&rounds).pop() else { break };
+            let result = supervisor.run(pin!(body.clone()(conn, event, call))).await;
+            let endings = result.map(|result| self.encode(&rounds, vec![result]));
             runner.finish(&mut rounds, endings).await;
         }
         let hooks = rounds.into_hooks();
@@ -257,9 +258,9 @@ impl<'a, R, T> Batch<'a, R, T> {
     {
         let mut states = self.states(identify, Sharing::Body);
         let mut rounds = Rounds::new(&self.operation.spec, &mut states);
-        while let Some(conn) = runner.next_run(&mut rounds).await {
-            let values = body.clone()(conn, &self.events_to_run(&rounds)).await;
-            let endings = self.encode_bulk(&rounds, values);
+        while let Some((conn, supervisor)) = runner.next_run(&mut rounds).await {
+            let values = supervisor.run(pin!(body.clone()(conn, &self.events_to_run(&rounds)))).await;
+            let endings = values.map(|values| self.encode_bulk(&rounds, values));
             runner.finish(&mut rounds, endings).await;
         }
         let hooks = rounds.into_hooks();

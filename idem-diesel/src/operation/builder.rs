@@ -137,6 +137,18 @@ impl<'a, R> Operation<'a, R> {
         self
     }
 
+    /// Gives an async call a deadline, which counts from when it asks for its connection.
+    ///
+    /// A body that is still running then is dropped and rolled back, and the call fails with
+    /// [`TimedOut`](ErrorKind::TimedOut). A call that has no connection by then fails with
+    /// [`PoolUnavailable`](ErrorKind::PoolUnavailable). In a batch, each transaction has this long. idem's own
+    /// statements are never cut short, and nor is a sync body.
+    #[cfg(feature = "async")]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.spec.options.timeout = Some(timeout);
+        self
+    }
+
     /// Sets the transaction's isolation level. Inside a caller's transaction that is an error.
     pub fn isolation(mut self, isolation: Isolation) -> Self {
         self.spec.options.isolation = Some(isolation);

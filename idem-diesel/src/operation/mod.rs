@@ -1,6 +1,6 @@
 //! The closure API: the builder, the methods that run it, and results to bytes and back.
 //!
-//! A user's crate compiles `single` and `batch` for each function, so they are short. It compiles `wait` once for each
+//! A user's crate compiles `single` and `batch` for each function, so they are short. It compiles the waiting loops once for each
 //! connection type. The protocol below is not generic.
 
 mod batch;
@@ -10,3 +10,9 @@ pub(crate) mod codec;
 mod observe;
 mod single;
 mod wait;
+#[cfg(feature = "async")]
+mod wait_async;
+#[cfg(feature = "async")]
+mod waiters;
+#[cfg(feature = "http")]
+mod yielding;

@@ -1,20 +1,23 @@
 //! Running one call: on a connection or a pool, sync or async.
 
+#[cfg(feature = "async")]
+use std::pin::pin;
 use std::slice;
 
 use idem_core::{Call, Identity};
 
 use super::builder::Operation;
 use super::observe::Observer;
-#[cfg(feature = "async")]
-use super::wait::AsyncRounds;
 use super::wait::{self, Lend};
+#[cfg(feature = "async")]
+use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
 #[cfg(feature = "async")]
 use crate::driver::{connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending, Sharing};
+use crate::protocol::hooks::Hooks;
 use crate::protocol::rounds::Rounds;
 
 impl<R> Operation<'_, R> {
@@ -48,10 +51,32 @@ impl<R> Operation<'_, R> {
         let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
         let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
         wait::run_rounds(&mut rounds, lend, &mut |conn, rounds| {
-            let run = body.take().zip(rounds.calls_to_run().next());
-            Vec::from_iter(run.map(|(body, (_, call))| self.encode(body(conn, call), &mut result)))
+            self.run_body(&mut body, conn, rounds, &mut result)
         });
-        let hooks = rounds.into_hooks();
+        self.end_one(observer, rounds.into_hooks(), state, result)
+    }
+
+    /// A single call enters its body at most once.
+    pub(super) fn run_body<C>(
+        &self,
+        body: &mut Option<impl FnOnce(&mut C, &Call) -> R>,
+        conn: &mut C,
+        rounds: &Rounds<'_>,
+        kept: &mut Option<Result<R, Error>>,
+    ) -> Vec<Ending> {
+        match (body.take(), rounds.calls_to_run().next()) {
+            (Some(body), Some((_, call))) => vec![self.encode(body(conn, call), kept)],
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn end_one(
+        &self,
+        observer: Observer,
+        hooks: Hooks,
+        state: CallState,
+        result: Option<Result<R, Error>>,
+    ) -> R {
         let answer = self.answer(observer, state, result);
         hooks.finish();
         answer
@@ -117,16 +142,16 @@ impl<R> Operation<'_, R> {
         let (observer, mut result) = (Observer::start(&self.spec.name), None);
         let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
         let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
-        let conn = runner.next_run(&mut rounds).await;
+        let run = runner.next_run(&mut rounds).await;
         let call = rounds.calls_to_run().next();
-        if let (Some(conn), Some((_, call))) = (conn, call) {
-            let ending = self.encode(body(conn, call).await, &mut result);
-            runner.finish(&mut rounds, vec![ending]).await;
+        if let (Some((conn, supervisor)), Some((_, call))) = (run, call) {
+            let endings = supervisor
+                .run(pin!(body(conn, call)))
+                .await
+                .map(|value| vec![self.encode(value, &mut result)]);
+            runner.finish(&mut rounds, endings).await;
         }
         drop(runner);
-        let hooks = rounds.into_hooks();
-        let answer = self.answer(observer, state, result);
-        hooks.finish();
-        answer
+        self.end_one(observer, rounds.into_hooks(), state, result)
     }
 }

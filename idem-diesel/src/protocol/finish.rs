@@ -55,7 +55,9 @@ async fn keep_or_undo_writes(
         // A bulk run has failed. A run for each of its calls finds the one at fault.
         _ => {
             tx.rollback().await?;
-            run.iter().for_each(|&index| calls[index].run_again(Sharing::Transaction));
+            for &index in run {
+                calls[index].run_again(Sharing::Transaction);
+            }
             Ok(())
         }
     }

@@ -30,6 +30,7 @@ pub struct DefaultName {
     module: &'static str,
     function: &'static str,
     location: &'static str,
+    is_copied: bool,
     resolved: OnceLock<(String, Option<Cause>)>,
 }
 
@@ -40,9 +41,14 @@ pub struct Registered(pub &'static DefaultName);
 inventory::collect!(Registered);
 
 impl DefaultName {
-    /// `location` is the file and the line.
-    pub const fn new(module: &'static str, function: &'static str, location: &'static str) -> Self {
-        Self { module, function, location, resolved: OnceLock::new() }
+    /// `location` is the file and the line. `is_copied` means that another attribute registers the function twice.
+    pub const fn new(
+        module: &'static str,
+        function: &'static str,
+        location: &'static str,
+        is_copied: bool,
+    ) -> Self {
+        Self { module, function, location, is_copied, resolved: OnceLock::new() }
     }
 
     /// `crate::function`, which survives a move between modules.
@@ -50,11 +56,16 @@ impl DefaultName {
         let (text, clash) = self.resolved.get_or_init(|| {
             let (krate, _, function) = self.parts();
             let other =
-                default_names().find(|other| !std::ptr::eq(*other, self) && other.parts() == self.parts());
+                default_names().find(|other| !self.is_same_function(other) && other.parts() == self.parts());
             let both = other.map(|other| format!("{} and {}", self.describe(), other.describe()));
             (format!("{krate}::{function}"), both.map(|both| Cause::new(ErrorKind::NameClash, both)))
         });
         Name { text: text.into(), clash: clash.as_ref() }
+    }
+
+    fn is_same_function(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+            || (self.is_copied && (self.module, self.location) == (other.module, other.location))
     }
 
     /// The crate, the doctest and the function. rustdoc links doctests together, and each is a program of its own.

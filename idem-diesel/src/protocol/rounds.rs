@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use idem_core::retry::Retry;
 use idem_core::{Call, ErrorKind};
 
 use super::call::{CallState, Ending, Spec, Stage, next_to_run};
@@ -88,6 +89,27 @@ impl<'a> Rounds<'a> {
                     .for_each(|call| self.hooks.add(call.take_hooks()));
             }
         })
+    }
+
+    /// Rolls back the round that is open, and ends its calls with `error`.
+    pub(crate) async fn abort(&mut self, mut tx: Transaction<'_>, error: &Error) {
+        for call in self.calls[self.window.clone()].iter_mut().filter(|call| call.is_in_transaction()) {
+            call.answer_with(Err(error.clone()));
+        }
+        // The calls have ended whatever comes of this, so the caller may stop waiting for it.
+        drop(tx.rollback().await);
+        self.note_lost_outer(&tx);
+    }
+
+    /// For a single call that may wait for a duplicate: a hash of its address, and how much of `wait` is left.
+    pub(crate) fn waiter(&self) -> Option<(i64, Duration)> {
+        let [call] = &*self.calls else { return None };
+        let record = call.record.as_ref().filter(|_| !self.spec.options.wait.is_zero())?;
+        Some((record.address.lock(), call.retry.as_ref().map_or(self.spec.options.wait, Retry::wait_left)))
+    }
+
+    pub(crate) fn spec(&self) -> &'a Spec {
+        self.spec
     }
 
     /// Ends every call that is waiting.

@@ -73,10 +73,10 @@ impl Transaction<'_> {
     /// one. So there every query of ours sends a new number, the echo, and must get it back in its first column. This
     /// sends such a query, unless one has been answered since we got the connection back.
     pub(crate) async fn check_answers_match(&mut self) -> Result<(), Error> {
-        if let Some(sql) = self.backend.echo_query().filter(|_| !self.answers_match) {
-            if self.send_query(Statement::new(sql)).await?.is_empty() {
-                self.kill_session().await;
-            }
+        if let Some(sql) = self.backend.echo_query().filter(|_| !self.answers_match)
+            && self.send_query(Statement::new(sql)).await?.is_empty()
+        {
+            self.kill_session().await;
         }
         Ok(self.check_alive()?)
     }

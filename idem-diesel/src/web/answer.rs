@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::{Stream, StreamExt};
 use idem_core::cause::{Cause, ErrorKind};
-use idem_core::http::{self, BodyCollector, Reply};
+use idem_core::http::{self, BodyCollector, Problem, Reply};
 use idem_core::limits::Limits;
 use idem_core::record::RecordKind;
 use idem_core::{OnError, settings};
@@ -16,9 +16,15 @@ use crate::protocol::name::Name;
 
 /// A response, and what its framework attached to it that cannot be stored.
 pub(crate) enum Answered<Extra> {
-    Ran { reply: Reply, failed: bool, extra: Extra },
+    Ran {
+        reply: Reply,
+        failed: bool,
+        extra: Extra,
+    },
     Replayed(Reply),
     Refused(Error),
+    /// The request was refused before any call.
+    Problem(Problem),
 }
 
 impl<Extra> Answered<Extra> {
@@ -32,9 +38,13 @@ impl<Extra> Answered<Extra> {
     ) -> Self {
         let (mut body, mut collector) = (pin!(body), BodyCollector::start(&limits));
         let collected = async {
+            let mut chunks = 0_u8;
             loop {
                 // A stream that is always ready must not keep the thread from other requests.
-                tokio::task::coop::consume_budget().await;
+                chunks = chunks.wrapping_add(1);
+                if chunks == 0 {
+                    tokio::task::coop::consume_budget().await;
+                }
                 match tokio::time::timeout(collector.time_left()?, body.next()).await {
                     Ok(Some(Ok(chunk))) => collector.push(chunk.as_ref())?,
                     Ok(None) => return Ok(()),
@@ -56,6 +66,7 @@ impl<Extra> Answered<Extra> {
         match self {
             Self::Ran { reply, extra, .. } => (reply, Some(extra), None),
             Self::Replayed(reply) => (reply, None, None),
+            Self::Problem(problem) => (settings::problem_reply(&problem), None, None),
             Self::Refused(error) => {
                 (settings::problem_reply(&http::problem(error.kind())), None, Some(error))
             }
@@ -74,7 +85,10 @@ pub(super) trait Wrapper: Sized {
 pub(super) fn replaying<A: Wrapper>() -> Format<A> {
     Format {
         kind: RecordKind::Http,
-        encode: |answer, _| match answer.answered() {
+        encode: |answer, limit| match answer.answered() {
+            Answered::Ran { reply, .. } if http::body_length(reply) > limit => {
+                Err(Cause::new(ErrorKind::ResponseTooLarge, format!("the limit is {limit} bytes")))
+            }
             Answered::Ran { reply, .. } => http::encode(reply).map(|stored| (answer, stored)),
             _ => Err(ErrorKind::ResponseIncomplete.into()),
         },

@@ -2,23 +2,25 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, Wake, Waker};
 
 use idem_core::ErrorKind;
+use tokio::sync::Notify;
 
+use super::drain::Outlived;
 use crate::error::Error;
 use crate::operation::client::{CLIENT, Client};
 
-/// A call with its client and its span, which can move to a task of its own.
 #[cfg(feature = "tracing")]
-pub(super) type Movable<F> = Pin<Box<tracing::instrument::Instrumented<WithClient<F>>>>;
+type InSpan<F> = tracing::instrument::Instrumented<F>;
 #[cfg(not(feature = "tracing"))]
-pub(super) type Movable<F> = Pin<Box<WithClient<F>>>;
+type InSpan<F> = F;
 
-type WithClient<F> = tokio::task::futures::TaskLocalFuture<Arc<Client>, F>;
+/// A call with its client and its span, which can move to a task of its own.
+type Movable<F> = Pin<Box<InSpan<tokio::task::futures::TaskLocalFuture<Arc<Client>, F>>>>;
 
-/// Runs `call` in the handler's own task. If the handler is dropped, `spawn` gets what is left of the call.
-pub(super) async fn run_detached<F: Future>(call: F, spawn: fn(Movable<F>)) -> F::Output {
+/// Runs `call` in the handler's own task, whose task-locals it sees. If the handler is dropped, `spawn` gets the rest.
+pub(super) async fn run_detached<F: Future>(call: F, spawn: fn(Rest<F>)) -> F::Output {
     let client = Arc::<Client>::default();
     let call = CLIENT.scope(client.clone(), call);
     #[cfg(feature = "tracing")]
@@ -37,7 +39,7 @@ pub(super) async fn run_detached<F: Future>(call: F, spawn: fn(Movable<F>)) -> F
 struct Running<F> {
     call: Option<Movable<F>>,
     client: Arc<Client>,
-    spawn: fn(Movable<F>),
+    spawn: fn(Rest<F>),
 }
 
 impl<F> Drop for Running<F> {
@@ -46,8 +48,21 @@ impl<F> Drop for Running<F> {
             && self.client.hang_up()
             && tokio::runtime::Handle::try_current().is_ok()
         {
-            (self.spawn)(call);
+            (self.spawn)(Rest { call, outlived: Outlived::start() });
         }
+    }
+}
+
+/// What is left of a call whose client has gone.
+pub(super) struct Rest<F> {
+    call: Movable<F>,
+    outlived: Outlived,
+}
+
+impl<F: Future> Rest<F> {
+    pub(super) async fn finish(mut self) {
+        self.call.as_mut().await;
+        self.outlived.finish();
     }
 }
 
@@ -55,24 +70,45 @@ impl<F> Drop for Running<F> {
 pub(super) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
-    struct HangUpOnDrop(Arc<Client>);
-
-    impl Drop for HangUpOnDrop {
-        fn drop(&mut self) {
-            self.0.hang_up();
-        }
-    }
-
-    let client = Arc::<Client>::default();
-    let _hang_up = HangUpOnDrop(client.clone());
     #[cfg(feature = "tracing")]
     let work = {
         let span = tracing::Span::current();
         move || span.in_scope(work)
     };
-    let task = tokio::task::spawn_blocking(|| CLIENT.sync_scope(client, work));
-    task.await.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::of(ErrorKind::OutcomeUnknown),
+    let joined = async {
+        tokio::task::spawn_blocking({
+            let client = CLIENT.get();
+            || CLIENT.sync_scope(client, work)
+        })
+        .await
+    };
+    run_detached(joined, |rest| drop(tokio::spawn(rest.finish()))).await.map_err(|error| {
+        match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => Error::of(ErrorKind::OutcomeUnknown),
+        }
     })
+}
+
+/// Runs a future that blocks, with each poll on the blocking pool. Between two polls it holds no thread.
+pub(super) async fn poll_blocking<T: Send + 'static>(
+    mut call: Pin<Box<dyn Future<Output = T> + Send>>,
+) -> Result<T, Error> {
+    struct Woken(Notify);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.notify_one();
+        }
+    }
+
+    let woken = Arc::new(Woken(Notify::new()));
+    loop {
+        let waker = Waker::from(woken.clone());
+        match run_blocking(move || (call.as_mut().poll(&mut Context::from_waker(&waker)), call)).await? {
+            (Poll::Ready(output), _) => return Ok(output),
+            (Poll::Pending, pending) => call = pending,
+        }
+        woken.0.notified().await;
+    }
 }

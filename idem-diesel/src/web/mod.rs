@@ -6,5 +6,10 @@ mod answer;
 #[cfg(feature = "axum")]
 pub mod axum;
 mod detach;
+pub(crate) mod drain;
+pub mod framework;
 mod key;
+#[cfg(feature = "utoipa")]
+pub mod openapi;
 pub(crate) mod probe;
+mod recording;

@@ -16,6 +16,7 @@ mod cancellation;
 mod causes;
 mod cleanup;
 mod crashes;
+mod deadlines;
 mod errors;
 mod expiry;
 mod failures;
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
         causes::CASES,
         cleanup::CASES,
         crashes::CASES,
+        deadlines::CASES,
         errors::CASES,
         expiry::CASES,
         failures::CASES,

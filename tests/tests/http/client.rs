@@ -8,6 +8,7 @@ use crate::service::PATIENCE;
 #[derive(Clone)]
 pub struct Request {
     address: SocketAddr,
+    method: &'static str,
     target: String,
     user: &'static str,
     lines: Vec<u8>,
@@ -20,6 +21,7 @@ impl Request {
         let body = br#"{"id":"o1","cents":500}"#.into();
         Self {
             address,
+            method: "POST",
             target: target.into(),
             user: "1",
             lines: Vec::new(),
@@ -46,21 +48,30 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
+    pub fn method(self, method: &'static str) -> Self {
+        Self { method, ..self }
+    }
+
+    pub fn content_type(self, content_type: &'static str) -> Self {
+        Self { content_type, ..self }
+    }
+
     pub fn form(self, body: &str) -> Self {
         Self { content_type: "application/x-www-form-urlencoded", ..self.body(body) }
     }
 
     /// Sends the request. Dropping what this gives hangs up.
     pub fn start(&self) -> Sent {
-        let Self { target, user, content_type, .. } = self;
+        let Self { method, target, user, content_type, .. } = self;
         let head = format!(
-            "POST {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nUser: {user}\r\n\
+            "{method} {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nUser: {user}\r\n\
              Content-Type: {content_type}\r\nContent-Length: {}\r\n",
             self.body.len()
         );
         let mut stream = TcpStream::connect(self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(&[head.as_bytes(), &self.lines, b"\r\n", &self.body].concat()).unwrap();
+        // A server that refuses a large body may stop reading it.
+        _ = stream.write_all(&[head.as_bytes(), &self.lines, b"\r\n", &self.body].concat());
         Sent(stream)
     }
 
@@ -69,7 +80,7 @@ impl Request {
     }
 }
 
-pub struct Sent(TcpStream);
+pub struct Sent(pub TcpStream);
 
 impl Sent {
     /// `None` if the server closed the connection without an answer.

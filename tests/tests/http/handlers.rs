@@ -34,12 +34,12 @@ pub struct Script {
     status: Option<u16>,
 }
 
-fn effect(app: &App) -> (i64, String) {
+pub fn effect(app: &App) -> (i64, String) {
     let run = app.runs.fetch_add(1, SeqCst) + 1;
     (run, format!("INSERT INTO effects VALUES ({run})"))
 }
 
-async fn perform(app: &App, script: &Script, run: i64) -> Result<Response, Refusal> {
+pub async fn perform(app: &App, script: &Script, run: i64) -> Result<Response, Refusal> {
     if script.holds {
         app.gate.acquire().await.unwrap_err();
     }

@@ -5,22 +5,31 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{Form, FromRequestParts, Json, Path, Query, State};
+use axum::extract::{
+    DefaultBodyLimit, Form, FromRequest, FromRequestParts, Json, Multipart as Upload, Path, Query, Request,
+    State,
+};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::middleware::{Next, from_fn};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
 use diesel_async::AsyncPgConnection;
 use futures_util::stream::BoxStream;
 use idem_diesel::axum::{IdempotencyKey, idempotent};
 use tokio::sync::oneshot;
 
-use crate::service::App;
+use crate::recipes;
+use crate::service::{App, TRACE};
 
 #[path = "handlers.rs"]
 #[allow(clippy::duplicate_mod)]
 mod handlers;
+#[path = "request_handlers.rs"]
+#[allow(clippy::duplicate_mod)]
+mod requests;
 
 type Shared = State<Arc<App>>;
 
@@ -32,6 +41,18 @@ impl FromRequestParts<Arc<App>> for User {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, StatusCode> {
         app.arrivals.fetch_add(1, SeqCst);
         parts.headers["user"].to_str().unwrap().parse().map(Self).map_err(|_| StatusCode::UNAUTHORIZED)
+    }
+}
+
+/// A row that each run of a body changes.
+#[derive(serde::Serialize)]
+struct Account(i64);
+
+impl FromRequestParts<Arc<App>> for Account {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(_: &mut Parts, app: &Arc<App>) -> Result<Self, StatusCode> {
+        Ok(Self(app.runs.load(SeqCst)))
     }
 }
 
@@ -64,9 +85,66 @@ async fn stacked(
     handlers::work(&app, &handlers::Script::default(), conn).await
 }
 
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "stacked-header", pool = app.pool)]
+#[axum::debug_handler]
+#[tracing::instrument(skip(app))]
+async fn stacked_header(
+    State(app): State<Arc<App>>,
+    Json(cents): Json<i64>,
+    conn: &mut AsyncPgConnection,
+) -> impl IntoResponse {
+    handlers::work(&app, &handlers::Script::default(), conn).await.map(|_| (StatusCode::CREATED, Json(cents)))
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), pool = app.pool)]
+#[axum::debug_handler]
+async fn stacked_state(State(app): State<Arc<App>>, conn: &mut AsyncPgConnection) -> impl IntoResponse {
+    handlers::work(&app, &handlers::Script::default(), conn).await
+}
+
+/// Only borrows a `Request`, which is not `Sync`.
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "borrowing", pool = app.blocking_pool)]
+fn borrowing(app: Shared, request: Request, _conn: &mut diesel::PgConnection) -> Response {
+    respond(201, &[], request.uri().to_string().into())
+}
+
+type Raw = Request;
+
+async fn read_raw(request: Raw) -> Vec<u8> {
+    axum::body::to_bytes(request.into_body(), usize::MAX).await.unwrap().into()
+}
+
+/// Each part's name and length.
+async fn read_upload(mut upload: Upload) -> Result<Vec<String>, Refusal> {
+    let (mut parts, refuse) =
+        (Vec::new(), |error: axum::extract::multipart::MultipartError| Refusal(error.status().as_u16()));
+    while let Some(part) = upload.next_field().await.map_err(refuse)? {
+        let name = part.name().unwrap_or_default().to_owned();
+        parts.push(format!("{name}:{}", part.bytes().await.map_err(refuse)?.len()));
+    }
+    Ok(parts)
+}
+
+/// A user's wrapper, with a rejection and a limit of its own.
+struct Strict<T>(T);
+
+impl<S: Sync, T: FromRequest<S>> FromRequest<S> for Strict<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(mut request: Request, state: &S) -> Result<Self, Refusal> {
+        DefaultBodyLimit::max(3 << 20).apply(&mut request);
+        T::from_request(request, state).await.map(Self).map_err(|_| Refusal(418))
+    }
+}
+
 #[tokio::main(worker_threads = 2)]
 pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Receiver<()>) {
-    let router = axum::Router::new()
+    let shop = format!("http://localhost:{}", listener.local_addr().unwrap().port());
+    let nested = || Router::new().route("/refunds", post(requests::refund).put(requests::refund));
+    let roomy = Router::new().route("/upload", post(requests::upload));
+    let cors =
+        Router::new().route("/open", post(requests::open)).route("/deadline", post(requests::deadline));
+    let router = Router::new()
         .route("/pay", post(handlers::pay))
         .route("/blocking", post(handlers::blocking))
         .route("/waiting", post(handlers::waiting))
@@ -81,7 +159,37 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
         .route("/signed", post(handlers::signed))
         .route("/final", post(handlers::keeps_errors))
         .route("/download/{shape}", post(handlers::download))
-        .route("/stacked", post(stacked));
+        .route("/stacked", post(stacked))
+        .route("/stacked-header", post(stacked_header))
+        .route("/stacked-state", post(stacked_state))
+        .route("/borrowing", post(borrowing))
+        .route("/refunds", post(requests::refund))
+        .route("/refunds-by-arguments", post(requests::refund_by_arguments))
+        .route("/spend", post(requests::spend))
+        .route("/spend-by-arguments", post(requests::spend_by_arguments))
+        .route("/open", post(requests::open))
+        .route("/upload", post(requests::upload))
+        .route("/echo", post(requests::echo))
+        .route("/strict", post(requests::strict))
+        .route("/plain/upload", post(requests::plain_upload))
+        .route("/plain/strict", post(requests::plain_strict))
+        .route("/plain/refunds", post(requests::plain_refund))
+        .route("/named", post(requests::named))
+        .route("/keyless", post(requests::keyless))
+        .route("/event", post(requests::event))
+        .route("/moving/0", post(requests::moving_0))
+        .route("/moving/1", post(requests::moving_1))
+        .route("/moving/2", post(requests::moving_2))
+        .route("/patient", post(requests::patient))
+        .route("/patient-blocking", post(requests::patient_blocking))
+        .route("/deadline", post(requests::deadline))
+        .route("/traced", post(requests::traced))
+        .route("/page", get(Html("<p>The shop</p>")))
+        .nest("/eu", nested())
+        .nest("/us", nested())
+        .nest("/roomy", roomy.layer(DefaultBodyLimit::max(32 << 20)))
+        .nest("/cors", cors.layer(recipes::cors_on_axum(shop.parse().unwrap())))
+        .layer(from_fn(|request: Request, next: Next| TRACE.scope("trace-1", next.run(request))));
     listener.set_nonblocking(true).unwrap();
     let server = axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router.with_state(app));
     tokio::spawn(server.into_future());

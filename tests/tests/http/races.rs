@@ -7,6 +7,8 @@ use crate::service::{Service, until};
 cases! {
     a_duplicate_of_a_running_call_is_a_409,
     waiting_duplicates_leave_the_pool_to_others,
+    a_duplicate_waits_by_default_under_a_header_key,
+    a_thousand_waiters_share_one_connection_and_hold_no_thread: alone,
     a_call_finishes_when_its_client_hangs_up,
     a_call_that_has_no_connection_yet_ends_with_its_client,
 }
@@ -35,6 +37,43 @@ fn waiting_duplicates_leave_the_pool_to_others(service: &Service) {
     assert!(responses.iter().all(|response| response.body == b"run 1"));
     assert_eq!(responses.iter().filter(|response| response.gist() == "201 replayed").count(), 32);
     assert_eq!(service.tally(), (4, 4, 4));
+}
+
+fn a_duplicate_waits_by_default_under_a_header_key(service: &Service) {
+    let request = service.post("/refunds?holds=true").key("default wait").body(r#"{"card":"4242"}"#);
+    let first = request.start();
+    until(|| service.tally().0 == 1);
+    let before = service.database.round_trips();
+    let duplicate = request.start();
+    // That is more than one claim needs.
+    until(|| service.database.round_trips() > before + 30);
+    service.app.gate.close();
+    assert_eq!([first, duplicate].map(|call| call.finish().unwrap().gist()), ["201", "201 replayed"]);
+}
+
+/// tokio's blocking pool has 512 threads.
+fn a_thousand_waiters_share_one_connection_and_hold_no_thread(service: &Service) {
+    let (app, mut calls) = (&service.app, Vec::new());
+    for (route, runs) in [("/patient", 1), ("/patient-blocking", 3)] {
+        let request = service.post(&format!("{route}?holds=true")).key(route);
+        calls.push(request.start());
+        until(|| service.tally().0 == runs);
+        for _ in 0..1000 {
+            let arrivals = app.arrivals.load(SeqCst);
+            calls.push(request.start());
+            while app.arrivals.load(SeqCst) == arrivals {
+                std::thread::yield_now();
+            }
+        }
+        assert_eq!(service.post(route).key(format!("other {route}")).send().gist(), "201");
+    }
+    app.gate.close();
+    let replays =
+        calls.into_iter().map(|call| call.finish().unwrap().gist()).filter(|gist| gist == "201 replayed");
+    assert_eq!((replays.count(), service.tally()), (2000, (4, 4, 4)));
+    // One for the first call, one for the waiters and one for the other key. r2d2 may open a spare one.
+    let sizes = (app.pool.status().size, app.blocking_pool.state().connections);
+    assert!(sizes.0 <= 3 && sizes.1 <= 4, "{sizes:?}");
 }
 
 fn a_call_finishes_when_its_client_hangs_up(service: &Service) {

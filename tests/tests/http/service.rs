@@ -13,7 +13,7 @@ use diesel::r2d2;
 use diesel::sql_types::BigInt;
 use diesel_async::AsyncPgConnection;
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool};
-use idem_diesel::{KeyIssuer, Settings};
+use idem_diesel::{KeyIssuer, Problem, Settings};
 use idem_tests::proxy::Proxy;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -39,6 +39,13 @@ pub const UPSTREAM_HEADERS: [(&str, &str); 10] = [
     ("x-kept", "1"),
 ];
 
+const LABEL: &str = "IDEM_CASE_LABEL";
+
+tokio::task_local! {
+    /// Middleware sets this around each request.
+    pub static TRACE: &'static str;
+}
+
 /// Serves until the sender is dropped.
 pub type Serve = fn(TcpListener, Arc<App>, oneshot::Receiver<()>);
 
@@ -60,18 +67,21 @@ pub struct Service {
     schema: String,
     /// A second connection, which sees only what was committed.
     observer: Mutex<PgConnection>,
-    _running: oneshot::Sender<()>,
+    running: Mutex<Option<oneshot::Sender<()>>>,
 }
 
 impl Service {
     pub fn start(serve: Serve) -> Self {
         static SETTINGS: Once = Once::new();
         SETTINGS.call_once(|| {
-            let settings = Settings::new().body_timeout(Duration::from_secs(3));
-            settings
-                .problem_format(|problem| problem.to_problem_json().header("X-Format", "own"))
-                .apply()
-                .unwrap();
+            let settings = Settings::new()
+                .body_timeout(Duration::from_secs(3))
+                .problem_docs("https://example.com/errors#");
+            let format = match std::env::var(LABEL).as_deref() {
+                Ok("stripe_format") => crate::recipes::stripe_format,
+                _ => |problem: &Problem| problem.to_problem_json().header("X-Format", "own"),
+            };
+            settings.problem_format(format).apply().unwrap();
         });
 
         let server = std::env::var("IDEM_POSTGRES_URL").expect("`scripts/test` starts PostgreSQL");
@@ -104,7 +114,19 @@ impl Service {
         let (address, (running, stopped)) = (listener.local_addr().unwrap(), oneshot::channel());
         let served = Arc::clone(&app);
         thread::spawn(move || serve(listener, served, stopped));
-        Self { app, database, address, schema, observer: Mutex::new(observer), _running: running }
+        Self {
+            app,
+            database,
+            address,
+            schema,
+            observer: Mutex::new(observer),
+            running: Mutex::new(Some(running)),
+        }
+    }
+
+    /// Stops the server, and its runtime.
+    pub fn stop(&self) {
+        self.running.lock().unwrap().take();
     }
 
     pub fn post(&self, target: &str) -> Request {
@@ -143,4 +165,29 @@ pub fn until(is_done: impl Fn() -> bool) {
         assert!(start.elapsed() < PATIENCE, "waited in vain");
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Runs the current test in a process of its own, unless this is that process.
+pub fn has_run_in_a_child(label: &str) -> bool {
+    if std::env::var_os(LABEL).is_some() {
+        return false;
+    }
+    let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+    let output =
+        test.args(["--exact", thread::current().name().unwrap()]).env(LABEL, label).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains(" 1 passed"), "{printed}{}", String::from_utf8_lossy(&output.stderr));
+    true
+}
+
+/// Runs one of the suite's Python scripts, and gives what it printed.
+#[track_caller]
+pub fn python(script: &str, arguments: &[&str]) -> String {
+    let mut python = std::process::Command::new(
+        std::env::var("IDEM_PYTHON").expect("`scripts/test` installs Python's packages"),
+    );
+    python.arg(format!("{}/tests/http/{script}", env!("CARGO_MANIFEST_DIR"))).args(arguments);
+    let output = python.env("no_proxy", "*").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }

@@ -3,13 +3,13 @@
 //! ```
 //! use actix_web::{App, HttpResponse, Responder, post, test, web};
 //! use diesel::{SqliteConnection, r2d2};
-//! use idem_diesel::actix::{IdempotencyKey, idempotent};
+//! use idem_diesel::actix::idempotent;
 //!
 //! type Pool = r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>;
 //!
-//! #[idempotent(key = key, scope = (), pool = pool)]
+//! #[idempotent(key = header("Idempotency-Key"), scope = (), pool = pool)]
 //! #[post("/payments")]
-//! fn pay(pool: web::Data<Pool>, key: IdempotencyKey, cents: web::Json<i64>, conn: &mut SqliteConnection) -> impl Responder {
+//! fn pay(pool: web::Data<Pool>, cents: web::Json<i64>, conn: &mut SqliteConnection) -> impl Responder {
 //!     HttpResponse::Created()
 //! }
 //!
@@ -25,19 +25,19 @@
 //! # Ok(()) }
 //! ```
 
+pub(crate) mod incoming;
+mod response;
+
 use std::fmt;
 use std::future::{Ready, ready};
 use std::pin::Pin;
 
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::dev::Payload;
-use actix_web::error::InternalError;
 use actix_web::http::StatusCode;
-use actix_web::http::header::{HeaderName, HeaderValue};
-use actix_web::test::TestRequest;
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder, ResponseError};
-use idem_core::http::{self, Problem, Reply};
-use idem_core::{OnError, settings};
+use idem_core::http::{self, Reply};
+use idem_core::{KEY_HEADER, OnError};
 /// Makes an actix-web handler idempotent. It takes the options of [`#[idempotent]`](crate::idempotent).
 ///
 /// The body returns any `Responder`. The outward function takes an `HttpRequest` as its last argument, and returns
@@ -45,8 +45,11 @@ use idem_core::{OnError, settings};
 /// blocking pool. With `pool`, a call that has its connection finishes even if its client hangs up.
 pub use idem_macros::idempotent_actix as idempotent;
 
+use self::incoming::{Head, headers};
+use self::response::{rejection, response};
 use super::answer::{self, Answered, Wrapper};
-use super::detach::{run_blocking, run_detached};
+use super::detach::{poll_blocking, run_blocking, run_detached};
+use super::framework;
 pub use super::key::IdempotencyKey;
 use crate::error::Error;
 use crate::operation::builder::Operation;
@@ -101,7 +104,7 @@ impl<'a> Operation<'a, Answer> {
 
 /// Runs a call so that it finishes even if the client hangs up, unless it is still waiting for a connection.
 pub async fn detach(call: impl Future<Output = Answer> + 'static) -> HttpResponse {
-    run_detached(call, |call| drop(actix_web::rt::spawn(call))).await.into()
+    run_detached(call, |rest| drop(actix_web::rt::spawn(rest.finish()))).await.into()
 }
 
 /// Runs a sync call on the blocking pool, where it outlives its client just as under [`detach`].
@@ -112,20 +115,22 @@ pub fn blocking<F>(request: &HttpRequest, call: F) -> impl Future<Output = HttpR
 where
     F: FnOnce(HttpRequest) -> Answer + Send + 'static,
 {
-    let (method, uri, headers) =
-        (request.method().clone(), request.uri().to_string(), request.headers().clone());
-    let work = move || {
-        // `TestRequest` is actix's only way to make a request.
-        let request =
-            headers.into_iter().fold(TestRequest::with_uri(&uri).method(method), TestRequest::append_header);
-        let (reply, _, error) = call(request.to_http_request()).0.into_reply();
-        (reply, error)
-    };
-    async {
-        match run_blocking(work).await {
-            Ok((reply, error)) => response(reply, None, error),
-            Err(error) => respond(Err(error)),
-        }
+    let head = Head::of(request);
+    async { respond_sent(run_blocking(move || call(head.to_request()).__send()).await) }
+}
+
+#[doc(hidden)]
+pub async fn __yielding(call: Pin<Box<dyn Future<Output = Sent> + Send>>) -> HttpResponse {
+    respond_sent(poll_blocking(call).await)
+}
+
+/// As much of an [`Answer`] as can change threads.
+type Sent = (Reply, Option<Error>);
+
+fn respond_sent(sent: Result<Sent, Error>) -> HttpResponse {
+    match sent {
+        Ok((reply, error)) => response(reply, None, error),
+        Err(error) => respond(Err(error)),
     }
 }
 
@@ -175,6 +180,12 @@ impl Answer {
         Result<T, E>: Responder,
     {
         pollster::block_on(Self::within(store, request, result))
+    }
+
+    #[doc(hidden)]
+    pub fn __send(self) -> Sent {
+        let (reply, _, error) = self.0.into_reply();
+        (reply, error)
     }
 
     fn read(
@@ -238,41 +249,12 @@ impl ResponseError for Error {
     }
 }
 
-/// `original` is the handler's own head, which keeps its error and extensions for middleware.
-fn response(reply: Reply, original: Option<HttpResponse<()>>, error: Option<Error>) -> HttpResponse {
-    let (status, headers, body) = http::into_parts(reply);
-    let head = original.or_else(|| {
-        let mut head = HttpResponse::with_body(StatusCode::from_u16(status).ok()?, ());
-        for (name, value) in headers {
-            head.headers_mut().append(HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?);
-        }
-        Some(head)
-    });
-    let Some(mut head) = head else { return HttpResponse::InternalServerError().finish() };
-    if let Some(error) = error {
-        head.extensions_mut().insert(error);
-    }
-    head.set_body(body).map_into_boxed_body()
-}
-
 /// The request's key, if it has one. A bad header is a 400.
 ///
 /// actix turns every failed extractor under an `Option` into `None`, so `Option<IdempotencyKey>` alone would run a
 /// call with a malformed header as if it had no key. The attribute asks this first; without it, call this yourself.
 pub fn optional_key(request: &HttpRequest) -> actix_web::Result<Option<IdempotencyKey>> {
-    parse_key(request).map(|key| key.map(IdempotencyKey)).map_err(|problem| rejection(&problem))
-}
-
-fn parse_key(request: &HttpRequest) -> Result<Option<String>, Problem> {
-    http::parse_key(request.headers().get_all(http::KEY_HEADER).map(HeaderValue::as_bytes))
-}
-
-fn rejection(problem: &Problem) -> actix_web::Error {
-    InternalError::from_response(
-        problem.code().to_owned(),
-        response(settings::problem_reply(problem), None, None),
-    )
-    .into()
+    framework::optional_key(&headers(request, KEY_HEADER), KEY_HEADER).map_err(|problem| rejection(&problem))
 }
 
 impl FromRequest for IdempotencyKey {
@@ -280,6 +262,8 @@ impl FromRequest for IdempotencyKey {
     type Future = Ready<actix_web::Result<Self>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(parse_key(request).and_then(http::require_key).map(Self).map_err(|problem| rejection(&problem)))
+        ready(
+            framework::key(&headers(request, KEY_HEADER), KEY_HEADER).map_err(|problem| rejection(&problem)),
+        )
     }
 }

@@ -2,29 +2,33 @@
 //!
 //! ```
 //! use axum::extract::State;
-//! use axum::http::StatusCode;
+//! use axum::http::{Request, StatusCode};
 //! use axum::{Json, Router, routing::post};
 //! use diesel::{SqliteConnection, r2d2};
-//! use idem_diesel::axum::{IdempotencyKey, idempotent};
+//! use idem_diesel::axum::idempotent;
+//! use tower::ServiceExt;
 //!
 //! type Pool = r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>;
 //!
-//! #[idempotent(key = key, scope = (), pool = pool)]
-//! fn pay(State(pool): State<Pool>, key: IdempotencyKey, Json(cents): Json<i64>, conn: &mut SqliteConnection) -> StatusCode {
+//! #[idempotent(key = header("Idempotency-Key"), scope = (), pool = pool)]
+//! fn pay(State(pool): State<Pool>, Json(cents): Json<i64>, conn: &mut SqliteConnection) -> StatusCode {
 //!     StatusCode::CREATED
 //! }
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let pool = Pool::builder().max_size(1).build(r2d2::ConnectionManager::new(":memory:"))?;
 //! # idem_diesel::install(&mut pool.get()?)?;
-//! let router: Router = Router::new().route("/payments", post(pay)).with_state(pool.clone());
+//! let router = Router::new().route("/payments", post(pay)).with_state(pool);
 //!
-//! let send = |cents| pay(State(pool.clone()), "abc".into(), Json(cents));
-//! assert_eq!(send(500).await.status(), 201);
-//! assert_eq!(send(500).await.headers()["idempotent-replayed"], "true");
-//! assert_eq!(send(900).await.status(), 422);
+//! let request = || Request::post("/payments").header("idempotency-key", "abc").header("content-type", "application/json");
+//! let send = |cents: &str| router.clone().oneshot(request().body(cents.to_owned()).unwrap());
+//! assert_eq!(send("500").await?.status(), 201);
+//! assert_eq!(send("500").await?.headers()["idempotent-replayed"], "true");
+//! assert_eq!(send("900").await?.status(), 422);
 //! # Ok(()) }
 //! ```
+
+pub(crate) mod incoming;
 
 use std::fmt;
 use std::pin::Pin;
@@ -34,8 +38,7 @@ use axum::extract::{FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{Extensions, StatusCode};
 use axum::response::{IntoResponse, Response};
-use idem_core::http::{self, Problem, Reply};
-use idem_core::{OnError, settings};
+use idem_core::{KEY_HEADER, OnError};
 /// Makes an axum handler idempotent. It takes the options of [`#[idempotent]`](crate::idempotent).
 ///
 /// The body returns anything that is `IntoResponse`, and the outward function an `axum::response::Response`. An
@@ -43,8 +46,10 @@ use idem_core::{OnError, settings};
 /// a call that has its connection finishes even if its client hangs up. `#[axum::debug_handler]` goes below this attribute.
 pub use idem_macros::idempotent_axum as idempotent;
 
+use self::incoming::rejection;
 use super::answer::{self, Answered, Wrapper};
-use super::detach::{run_blocking, run_detached};
+use super::detach::{poll_blocking, run_blocking};
+use super::framework;
 pub use super::key::IdempotencyKey;
 use crate::error::Error;
 use crate::operation::builder::Operation;
@@ -98,12 +103,17 @@ impl<'a> Operation<'a, Answer> {
 
 /// Runs a call so that it finishes even if the client hangs up, unless it is still waiting for a connection.
 pub async fn detach(call: impl Future<Output = Answer> + Send + 'static) -> Response {
-    run_detached(call, |call| drop(tokio::spawn(call))).await.into()
+    framework::detach(call).await.into()
 }
 
 /// Runs a sync call on the blocking pool, where it outlives its client just as under [`detach`].
 pub async fn blocking(call: impl FnOnce() -> Answer + Send + 'static) -> Response {
     respond(run_blocking(call).await)
+}
+
+#[doc(hidden)]
+pub async fn __yielding(call: Pin<Box<dyn Future<Output = Response> + Send>>) -> Response {
+    poll_blocking(call).await.unwrap_or_else(IntoResponse::into_response)
 }
 
 fn respond(answer: Result<Answer, Error>) -> Response {
@@ -150,12 +160,7 @@ impl Answer {
     ) -> Pin<Box<dyn Future<Output = Self> + Send>> {
         let limits = store.limits();
         let (parts, body) = response.into_parts();
-        let head = Reply::new(parts.status.as_u16(), []);
-        let head = parts
-            .headers
-            .iter()
-            .filter(|(name, _)| !http::is_framing(name.as_str()))
-            .fold(head, |head, (name, value)| head.header(name.as_str(), value.as_bytes()));
+        let head = framework::reply(parts.status, &parts.headers, Vec::new());
         Box::pin(async move {
             Self(
                 Answered::collect(limits, head, returned_err, parts.extensions, body.into_data_stream())
@@ -179,13 +184,7 @@ impl Wrapper for Answer {
 
 impl From<Answer> for Response {
     fn from(answer: Answer) -> Self {
-        let (reply, extensions, error) = answer.0.into_reply();
-        let mut response = response(reply);
-        *response.extensions_mut() = extensions.unwrap_or_default();
-        if let Some(error) = error {
-            response.extensions_mut().insert(error);
-        }
-        response
+        Response::<Vec<u8>>::from(framework::Answer(answer.0)).map(Body::from)
     }
 }
 
@@ -208,26 +207,11 @@ impl IntoResponse for Error {
     }
 }
 
-fn response(reply: Reply) -> Response {
-    let (status, headers, body) = http::into_parts(reply);
-    let head = headers
-        .into_iter()
-        .fold(Response::builder().status(status), |head, (name, value)| head.header(name, value));
-    head.body(Body::from(body)).unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
-}
-
-fn parse_key(parts: &Parts) -> Result<Option<String>, Problem> {
-    http::parse_key(parts.headers.get_all(http::KEY_HEADER).iter().map(AsRef::as_ref))
-}
-
 impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Response> {
-        parse_key(parts)
-            .and_then(http::require_key)
-            .map(Self)
-            .map_err(|problem| response(settings::problem_reply(&problem)))
+        framework::key(&parts.headers, KEY_HEADER).map_err(rejection)
     }
 }
 
@@ -235,8 +219,6 @@ impl<S: Sync> OptionalFromRequestParts<S> for IdempotencyKey {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Option<Self>, Response> {
-        parse_key(parts)
-            .map(|key| key.map(Self))
-            .map_err(|problem| response(settings::problem_reply(&problem)))
+        framework::optional_key(&parts.headers, KEY_HEADER).map_err(rejection)
     }
 }

@@ -1,0 +1,134 @@
+//! The waiting loop on an async connection, and the deadline.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use idem_core::cause::{Cause, ErrorKind};
+use tokio::time::{Instant, Sleep};
+
+use super::client;
+use super::waiters::{self, Waiter};
+use crate::driver::connection::{self, AsyncIdemConnection};
+use crate::driver::source::Source;
+use crate::error::Error;
+use crate::protocol::call::Ending;
+use crate::protocol::rounds::Rounds;
+use crate::transaction::state::{State, Transaction};
+
+/// A rollback waits for the statement that the body left running. After this long the connection is given up.
+const ROLLBACK_AFTER_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// Rounds on an async connection. An async body cannot be `dyn`, so its caller runs it between `next_run` and `finish`.
+///
+/// Dropping this rolls back, as a `TransactionGuard` does.
+pub(super) struct AsyncRounds<'a, C: AsyncIdemConnection> {
+    source: Box<dyn Source<C> + 'a>,
+    state: State,
+    waiter: Waiter,
+    deadline: Option<Instant>,
+}
+
+impl<'a, C: AsyncIdemConnection> AsyncRounds<'a, C> {
+    pub(super) fn new(source: impl Source<C> + 'a) -> Self {
+        Self { source: Box::new(source), state: State::default(), waiter: Waiter::default(), deadline: None }
+    }
+
+    /// Returns the connection once there are `Rounds::calls_to_run`, or `None` once every call has ended.
+    pub(super) async fn next_run(&mut self, rounds: &mut Rounds<'_>) -> Option<(&mut C, Supervisor)> {
+        while rounds.calls_to_run().next().is_none() {
+            self.release();
+            let pause = rounds.next_pause()?;
+            match self.acquire_after(rounds, pause).await {
+                Ok(()) => rounds.claim(self.tx()?).await,
+                Err(error) => rounds.refuse_waiting(&error),
+            }
+        }
+        self.waiter.end_claim();
+        client::note_body_start();
+        let timer = self.deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline)));
+        Some((self.source.connection()?, Supervisor { timer }))
+    }
+
+    /// Takes the endings of the run, or `None` if it met the deadline.
+    pub(super) async fn finish(&mut self, rounds: &mut Rounds<'_>, endings: Option<Vec<Ending>>) {
+        let Some(tx) = self.tx() else { return };
+        if let Some(endings) = endings {
+            return rounds.finish(tx, endings).await;
+        }
+        let error = Error::of(Cause::new(ErrorKind::TimedOut, "the body passed its `timeout`"));
+        if Box::pin(tokio::time::timeout(ROLLBACK_AFTER_TIMEOUT, rounds.abort(tx, &error))).await.is_err() {
+            self.tx().iter_mut().for_each(Transaction::abandon);
+            self.source.discard();
+        }
+    }
+
+    async fn acquire_after(&mut self, rounds: &mut Rounds<'_>, pause: Duration) -> Result<(), Error> {
+        let is_pool = self.source.is_pool();
+        if is_pool {
+            client::set_queued(true)?;
+            self.waiter.wait_for_turn(rounds, pause).await;
+        } else {
+            waiters::sleep(pause).await;
+        }
+        self.deadline = rounds.spec().options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let acquired = match self.deadline {
+            None => self.source.acquire().await,
+            Some(deadline) => {
+                tokio::time::timeout_at(deadline, self.source.acquire()).await.unwrap_or_else(|_| {
+                    Err(Error::of(Cause::new(
+                        ErrorKind::PoolUnavailable,
+                        "the call's `timeout` passed first",
+                    )))
+                })
+            }
+        };
+        if is_pool { client::set_queued(false).and(acquired) } else { acquired }
+    }
+
+    fn tx(&mut self) -> Option<Transaction<'_>> {
+        Some(Transaction::new(connection::async_driver(self.source.connection()?), &mut self.state))
+    }
+
+    fn release(&mut self) {
+        self.tx().iter_mut().for_each(Transaction::abandon);
+        self.state = State::default();
+        self.source.release();
+    }
+}
+
+impl<C: AsyncIdemConnection> Drop for AsyncRounds<'_, C> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+/// Watches one run of an async body.
+pub(super) struct Supervisor {
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Supervisor {
+    /// Gives the body's result, or `None` at the deadline.
+    pub(super) fn run<F: Future>(self, body: Pin<&mut F>) -> Supervised<'_, F> {
+        Supervised { supervisor: self, body }
+    }
+}
+
+/// This is no `async fn`, as users' crates compile it for each body.
+pub(super) struct Supervised<'a, F> {
+    supervisor: Supervisor,
+    body: Pin<&'a mut F>,
+}
+
+impl<F: Future> Future for Supervised<'_, F> {
+    type Output = Option<F::Output>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match (self.body.as_mut().poll(context), &mut self.supervisor.timer) {
+            (Poll::Ready(result), _) => Poll::Ready(Some(result)),
+            (Poll::Pending, Some(timer)) => timer.as_mut().poll(context).map(|()| None),
+            (Poll::Pending, None) => Poll::Pending,
+        }
+    }
+}

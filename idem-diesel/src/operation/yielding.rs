@@ -1,0 +1,63 @@
+//! A sync call as a future, for web handlers. It blocks while it works and yields while it waits, so a duplicate holds
+//! no thread. It must be polled on the blocking pool.
+
+use std::slice;
+
+use idem_core::{Call, Identity};
+
+use super::builder::Operation;
+use super::observe::Observer;
+use super::wait;
+use super::waiters::Waiter;
+use crate::driver::connection::IdemConnection;
+use crate::driver::pool::Pool;
+use crate::error::Error;
+use crate::protocol::call::{CallState, Sharing};
+use crate::protocol::rounds::Rounds;
+
+#[doc(hidden)]
+impl<R> Operation<'_, R> {
+    pub fn run_yielding<C: IdemConnection>(
+        &self,
+        conn: &mut C,
+        identity: Identity,
+        body: impl FnOnce(&mut C, &Call) -> R,
+    ) -> impl Future<Output = R> {
+        self.run_one_yielding(wait::lend_own(conn), identity, body)
+    }
+
+    pub fn run_pooled_yielding<P: Pool>(
+        &self,
+        pool: &P,
+        identity: Identity,
+        body: impl FnOnce(&mut P::Connection, &Call) -> R,
+    ) -> impl Future<Output = R> {
+        self.run_one_yielding(wait::lend_pooled(pool), identity, body)
+    }
+
+    pub(super) async fn run_one_yielding<C: IdemConnection>(
+        &self,
+        mut lend: impl FnMut(wait::Work<C>) -> Result<(), Error>,
+        identity: Identity,
+        body: impl FnOnce(&mut C, &Call) -> R,
+    ) -> R {
+        let (observer, mut body, mut waiter) =
+            (Observer::start(&self.spec.name), Some(body), Waiter::default());
+        let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
+        let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
+        // A result need not be `Send`, so none may be there while this yields.
+        let result = loop {
+            let Some(pause) = rounds.next_pause() else { break None };
+            waiter.wait_for_turn(&mut rounds, pause).await;
+            let mut result = None;
+            wait::run_round(&mut rounds, &mut lend, &mut |conn, rounds| {
+                waiter.end_claim();
+                self.run_body(&mut body, conn, rounds, &mut result)
+            });
+            if result.is_some() {
+                break result;
+            }
+        };
+        self.end_one(observer, rounds.into_hooks(), state, result)
+    }
+}

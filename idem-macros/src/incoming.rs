@@ -1,0 +1,84 @@
+//! How a handler gets the request as its client sent it, beside its own extractors.
+//!
+//! ```text
+//! async fn create(user: User, Json(new): Json<New>)
+//! ```
+//! becomes, on axum and on actix-web,
+//! ```text
+//! async fn create(user: User, WithIncoming(Json(new), incoming): WithIncoming<Json<New>>)
+//! async fn create(incoming: Incoming, user: User, Json(new): Json<New>)
+//! ```
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{FnArg, Ident, Signature, Type, parse_quote};
+
+use crate::plan::{Framework, Key, Plan};
+use crate::syntax::{each_binding, local, mentions, ungroup_type};
+
+/// Adds the extractor. Returns the variables that the body must borrow mutably.
+///
+/// axum's `Request` is not `Sync`, so a closure that held a shared reference to it would not be `Send`.
+pub fn add_extractor(plan: &Plan, framework: Framework, sig: &mut Signature) -> Vec<Ident> {
+    let (krate, incoming) = (plan.krate(), local("incoming"));
+    // The parentheses hide the variable from `#[instrument]`.
+    if framework == Framework::Actix {
+        sig.inputs.insert(
+            usize::from(sig.receiver().is_some()),
+            parse_quote!((#incoming): #krate::__private::ActixIncoming),
+        );
+        return Vec::new();
+    }
+    let wrapper = quote!(#krate::__private::WithIncoming);
+    let mut borrowed = Vec::new();
+    match sig.inputs.last_mut() {
+        Some(FnArg::Typed(last)) if !is_state(&last.ty) => {
+            each_binding(&mut last.pat, |binding| {
+                let name = binding.ident.to_string();
+                if binding.by_ref.is_none()
+                    && binding.ident != plan.conn.ident
+                    && !mentions(&plan.options.pool, &name)
+                {
+                    binding.mutability.get_or_insert_default();
+                    borrowed.push(binding.ident.clone());
+                }
+            });
+            let (pattern, ty) = (&last.pat, &last.ty);
+            (*last.pat, *last.ty) =
+                (parse_quote!(#wrapper(#pattern, (#incoming))), parse_quote!(#wrapper<#ty>));
+        }
+        _ => sig.inputs.push(parse_quote!(#wrapper((), (#incoming)): #wrapper<()>)),
+    }
+    borrowed
+}
+
+/// `#[debug_handler]` finds the state by this name, and would miss it inside a wrapper.
+fn is_state(ty: &Type) -> bool {
+    matches!(ungroup_type(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "State"))
+}
+
+/// The statements that read the key and the whole request, or return the response that refuses them.
+pub fn read(plan: &Plan) -> TokenStream {
+    let (incoming, refusal) = (local("incoming"), local("refusal"));
+    let or_return = |variable: Ident, result: TokenStream| {
+        quote! {
+            let #variable = match #result {
+                ::core::result::Result::Ok(#variable) => #variable,
+                ::core::result::Result::Err(#refusal) => return #refusal,
+            };
+        }
+    };
+    let key = if let Key::Header(name) = plan.key {
+        let is_required = !plan.options.runs_without_key;
+        Some(or_return(local("key"), quote_spanned!(name.span()=> #incoming.key(#name, #is_required))))
+    } else {
+        None
+    };
+    let whole = if plan.compares_http {
+        or_return(local("whole_request"), quote!(#incoming.read().await))
+    } else {
+        quote!(::core::mem::drop(#incoming);)
+    };
+    quote!(#key #whole)
+}

@@ -1,0 +1,193 @@
+//! The handlers that compare the HTTP request, which each framework's module compiles against its own extractors.
+
+use diesel::PgConnection;
+use diesel::connection::SimpleConnection;
+use diesel_async::{AsyncPgConnection, SimpleAsyncConnection};
+use serde::{Deserialize, Serialize};
+
+use super::handlers::{Order, Script, effect, perform, work};
+use super::{
+    Account, Bytes, IdempotencyKey, Json, Query, Raw, Refusal, Response, Shared, Strict, Upload, User,
+    idempotent, read_raw, read_upload, respond,
+};
+use crate::service::TRACE;
+
+#[derive(Serialize, Deserialize)]
+pub struct NewRefund {
+    #[serde(skip_serializing)]
+    #[allow(dead_code)]
+    card: String,
+    #[serde(default = "std::time::SystemTime::now")]
+    at: std::time::SystemTime,
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = user.0, name = "refund", pool = app.pool)]
+pub async fn refund(
+    app: Shared,
+    user: User,
+    script: Query<Script>,
+    Json(_new): Json<NewRefund>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &script, conn).await
+}
+
+/// The same operation, with the first release's spelling.
+#[idempotent(key = key, scope = user.0, name = "refund", pool = app.pool, skip(user))]
+pub async fn refund_by_arguments(
+    app: Shared,
+    user: User,
+    key: IdempotencyKey,
+    new: Json<NewRefund>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "spend", pool = app.pool)]
+pub async fn spend(
+    app: Shared,
+    _account: Account,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = key, scope = (), name = "spend", pool = app.pool)]
+pub async fn spend_by_arguments(
+    app: Shared,
+    key: IdempotencyKey,
+    account: Account,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header(idem_diesel::KEY_HEADER), scope = (), name = "open", pool = app.pool)]
+pub async fn open(app: Shared, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "upload", pool = app.pool)]
+pub async fn upload(app: Shared, upload: Upload, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await?;
+    plain_upload(upload).await
+}
+
+pub async fn plain_upload(upload: Upload) -> Result<Response, Refusal> {
+    Ok(respond(201, &[], read_upload(upload).await?.join(" ").into()))
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "echo", pool = app.pool)]
+pub async fn echo(app: Shared, raw: Raw, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await?;
+    Ok(respond(201, &[], read_raw(raw).await))
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "strict", pool = app.pool)]
+pub async fn strict(
+    app: Shared,
+    Strict(Json(_order)): Strict<Json<Order>>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[allow(clippy::unused_async)]
+pub async fn plain_strict(_: Strict<Json<Order>>) -> Response {
+    respond(201, &[], Vec::new())
+}
+
+#[allow(clippy::unused_async)]
+pub async fn plain_refund(_: Json<NewRefund>) -> Response {
+    respond(201, &[], Vec::new())
+}
+
+#[idempotent(key = header("X-Request-Id"), scope = (), name = "named", pool = app.pool, request = user.0)]
+pub async fn named(
+    app: Shared,
+    user: User,
+    _body: Bytes,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "keyless", pool = app.pool, on_missing_key = run)]
+pub async fn keyless(app: Shared, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[derive(Deserialize)]
+pub struct Event {
+    id: String,
+}
+
+#[idempotent(key = event.id, compare = http, scope = (), name = "event", pool = app.pool)]
+pub async fn event(
+    app: Shared,
+    event: Json<Event>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+// The stages by which `handlers::pay` moves to the HTTP comparison.
+
+#[idempotent(key = header("Idempotency-Key"), compare = arguments, scope = user.0, name = "pay", pool = app.pool, skip(user))]
+pub async fn moving_0(
+    app: Shared,
+    user: User,
+    key: IdempotencyKey,
+    order: Json<Order>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), request = (), scope = user.0, name = "pay", pool = app.pool)]
+pub async fn moving_1(app: Shared, user: User, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = user.0, name = "pay", pool = app.pool)]
+pub async fn moving_2(app: Shared, user: User, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = user.0, name = "patient", pool = app.pool, wait = "60s")]
+pub async fn patient(
+    app: Shared,
+    user: User,
+    script: Query<Script>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &script, conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = user.0, name = "patient", pool = app.blocking_pool, wait = "60s")]
+pub fn patient_blocking(
+    app: Shared,
+    user: User,
+    script: Query<Script>,
+    conn: &mut PgConnection,
+) -> Result<Response, Refusal> {
+    let (run, insert) = effect(&app);
+    conn.batch_execute(&insert).map_err(|_| Refusal(500))?;
+    pollster::block_on(perform(&app, &script, run))
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "deadline", pool = app.pool, request = (), timeout = "2s")]
+pub async fn deadline(
+    app: Shared,
+    script: Query<Script>,
+    conn: &mut AsyncPgConnection,
+) -> Result<Response, Refusal> {
+    work(&app, &script, conn).await
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "traced", pool = app.pool)]
+pub async fn traced(app: Shared, conn: &mut AsyncPgConnection) -> Response {
+    conn.batch_execute("SELECT 1").await.unwrap();
+    respond(201, &[], TRACE.get().into())
+}
