@@ -104,6 +104,10 @@ kinds! {
     WouldHideRecords: "a new table would hide one that has records, whose keys would then run again",
         "name the table that you mean with `Store::table`, or mend the `search_path`";
     InvalidTable: "the store's table name is invalid", "write `table` or `schema.table`";
+    ConnectionInUse: "the call's connection is in use, so a `Joined` pool cannot lend it",
+        "drop the first lease before the second `get`, and give the function no `conn` argument";
+    ConnectionKept: "a lease of the call's connection outlived the body, so nothing was kept",
+        "drop each lease inside the body, and give other work a connection from `Joined::separate`";
 }
 
 /// The conflict that a kind stands for, if any.

@@ -98,12 +98,12 @@ impl Backend {
         self.is_mysql_like().then_some("ROLLBACK AND NO CHAIN NO RELEASE; START TRANSACTION READ ONLY")
     }
 
-    /// Ends the session that runs it.
-    pub(crate) fn kill_session(self) -> Option<&'static str> {
+    /// Ends the session that runs it. SQLite has none, so there the connection can no longer write.
+    pub(crate) fn kill_session(self) -> &'static str {
         match self {
-            Self::Sqlite => None,
-            Self::Postgres => Some("SELECT pg_terminate_backend(pg_backend_pid())"),
-            Self::Mysql | Self::Mariadb => Some("KILL CONNECTION_ID()"),
+            Self::Sqlite => "PRAGMA query_only = 1; ROLLBACK",
+            Self::Postgres => "SELECT pg_terminate_backend(pg_backend_pid())",
+            Self::Mysql | Self::Mariadb => "KILL CONNECTION_ID()",
         }
     }
 

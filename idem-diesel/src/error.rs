@@ -73,6 +73,12 @@ impl Error {
     }
 
     pub(crate) fn pool(source: PoolError) -> Self {
+        // A `Joined` pool's own refusal has a kind already.
+        if let Some(refusal) = source.downcast_ref::<Self>()
+            && matches!(refusal.kind(), ErrorKind::ConnectionInUse | ErrorKind::ConnectionKept)
+        {
+            return refusal.clone();
+        }
         let mut error = Self::of(ErrorKind::PoolUnavailable);
         error.0.source = Some(source.into());
         error

@@ -30,6 +30,7 @@
 //! |---|---|
 //! | make a function idempotent | [`#[idempotent]`](idempotent), or [`Operation`] without a macro |
 //! | serve `Idempotency-Key` | the modules `axum` and `actix`, or `framework` for any other |
+//! | keep repositories that take their own connection | `Joined` |
 //! | consume many events at once | [`Operation::run_batch`] |
 //! | rely on your own unique index | [`insert_once`] |
 //! | set up and watch the table | [`install`], [`check`], [`records`], [`Reaper`] |
@@ -48,6 +49,7 @@
 //! | `async`, `http` | what the async connections share, and what the frameworks share. Those features turn them on. |
 //! | `utoipa` | the module `openapi` |
 //! | `signed-keys` | `KeyIssuer`, for keys that the server issues |
+//! | `testing` | the module `testing`, for your own tests |
 //! | `tracing`, `metrics` | the outcome and duration of each call |
 
 #![warn(missing_docs, missing_debug_implementations)]
@@ -59,6 +61,8 @@
         feature = "async-postgres",
         feature = "async-mysql",
         feature = "mariadb",
+        feature = "r2d2",
+        feature = "deadpool",
         feature = "axum",
         feature = "actix"
     )),
@@ -67,21 +71,28 @@
 
 mod admin;
 mod backend;
+mod context;
 mod driver;
 mod error;
 mod error_codes;
 mod insert_once;
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+pub mod joined;
 mod keys;
 mod operation;
+#[cfg(feature = "testing")]
+mod probe;
 mod protocol;
 mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod transaction;
 #[cfg(feature = "http")]
 mod web;
 mod worker;
 
 #[doc(hidden)]
-#[path = "private.rs"]
+#[path = "private/mod.rs"]
 pub mod __private;
 
 pub use idem_core::{
@@ -102,8 +113,9 @@ pub use self::admin::records;
 pub use self::admin::schema::{check, install};
 #[cfg(feature = "async")]
 pub use self::admin::schema::{check_async, install_async};
+pub use self::context::in_current_call;
 #[cfg(feature = "async")]
-pub use self::driver::connection::{AsyncHandle, AsyncIdemConnection};
+pub use self::driver::async_connection::{AsyncHandle, AsyncIdemConnection, Interact};
 pub use self::driver::connection::{Handle, IdemConnection};
 #[cfg(feature = "async")]
 pub use self::driver::pool::AsyncPool;
@@ -113,6 +125,9 @@ pub use self::error::{Error, PoolError};
 pub use self::insert_once::insert::insert_once_async;
 pub use self::insert_once::insert::{Insertion, insert_once};
 pub use self::insert_once::query::UniqueKey;
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+#[doc(no_inline)]
+pub use self::joined::Joined;
 pub use self::keys::schema::sql;
 pub use self::operation::builder::{Fallible, FromIdemError, Operation};
 pub use self::protocol::name::Name;

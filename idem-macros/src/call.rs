@@ -10,7 +10,7 @@ use crate::duration::Time;
 use crate::function::Binding;
 use crate::identity;
 use crate::plan::Plan;
-use crate::syntax::{each_binding, inferred, local, mentions, ungroup_type};
+use crate::syntax::{each_binding, inferred, local, locate, mentions, ungroup_type, without_impl_trait};
 
 /// The operation's name. A default one is registered, so that a clash can be found.
 pub fn name(plan: &Plan) -> TokenStream {
@@ -32,12 +32,7 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
         let (krate, variable) = (plan.krate(), local("store"));
         quote_spanned!(store.span()=> let #variable = <#krate::Store as ::core::clone::Clone>::clone(&#store);)
     });
-    let conn = &plan.conn.ident;
-    let (method, source) = match (&plan.options.pool, plan.conn.is_borrowed()) {
-        (Some(pool), _) => ("run_pooled", quote_spanned!(pool.span()=> &#pool)),
-        (None, true) => ("run", quote!(#conn)),
-        (None, false) => ("run", quote_spanned!(conn.span()=> &mut #conn)),
-    };
+    let (method, find_source, source) = source(plan);
 
     // One span for the whole call and its `await` lets the compiler fold their errors into one.
     let span = source.span();
@@ -56,8 +51,49 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
         #identity
         #(#store)*
         let #receiver = #operation #settings;
+        #find_source
         #call
     }
+}
+
+/// The method to call, any statements that prepare its first argument, and that argument.
+fn source(plan: &Plan) -> (&'static str, TokenStream, TokenStream) {
+    let (private, variable) = (plan.private(), local("pool"));
+    let warned = plan.unused_conn().map(|conn| &conn.ident).filter(|conn| !conn.to_string().starts_with('_'));
+    let Some(pool) = &plan.options.pool else {
+        let source = plan.conn.iter().map(|conn| {
+            let (ident, borrow) =
+                (&conn.ident, (!conn.is_borrowed()).then(|| quote_spanned!(conn.ident.span()=> &mut)));
+            quote!(#borrow #ident)
+        });
+        let warning = warned.map(|conn| locate(&quote!(#private::conn_is_never_used();), conn.span()));
+        return ("run", quote!(#warning), source.collect());
+    };
+    let (span, pool) = (pool.span(), quote_spanned!(pool.span()=> &#pool));
+    let private = locate(&private, span);
+    if plan.conn.is_none() {
+        return (
+            "run_pooled",
+            TokenStream::new(),
+            quote_spanned!(span=> #private::HoldsJoined::lending(#pool)),
+        );
+    }
+    let Some(conn) = plan.unused_conn() else { return ("run_pooled", TokenStream::new(), pool) };
+    // Only the pool's type tells whether it is `Joined`. The argument's type is named so that its import stays in use.
+    let ty = without_impl_trait(&borrowed_type(conn), parse_quote!(()));
+    let warning = warned.map(|conn| {
+        let call = quote_spanned!(conn.span()=> (#variable).conn_is_never_used(););
+        let named = locate(&quote!(#private::NamedPool), conn.span());
+        quote!(#named #call)
+    });
+    let find = quote! {
+        #[allow(unused_imports)]
+        use #private::AnyPool as _;
+        let #variable = #pool;
+        let _: ::core::marker::PhantomData<#ty>;
+        #warning
+    };
+    ("run_pooled", find, quote_spanned!(span=> #private::NamedPool(#variable).for_the_call()))
 }
 
 fn settings(plan: &Plan) -> TokenStream {
@@ -76,21 +112,31 @@ fn settings(plan: &Plan) -> TokenStream {
     quote!(#(.store(&#store))* #ttl #(.wait(#wait))* #(.timeout(#timeout))* #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
 }
 
-/// The closure's parameters keep the user's tokens, so that an unused `conn` still warns.
+/// The closure's parameters keep the user's tokens, so that an unused one still warns. `source` warns of `conn`.
 fn parameters(plan: &Plan) -> TokenStream {
-    let parameter = |binding: &Binding| {
-        let (ident, mutability) = (&binding.ident, binding.mutability.filter(|_| binding.is_borrowed()));
-        let ty: Type = match binding.ty.as_ref().map(ungroup_type) {
-            // The loan is the closure's own, whatever lifetime the signature names.
-            Some(Type::Reference(reference)) => {
-                inferred(&Type::Reference(syn::TypeReference { lifetime: None, ..reference.clone() }))
-            }
-            _ => parse_quote!(_),
-        };
-        quote!(#mutability #ident: #ty)
-    };
-    let (conn, call) = (parameter(&plan.conn), plan.call.as_ref().map_or_else(|| quote!(_), parameter));
+    let [mut conn, call] =
+        [&plan.conn, &plan.call].map(|binding| binding.as_ref().map_or_else(|| quote!(_), parameter));
+    // Its type depends on the pool. It keeps its name, which a macro in the body may use unseen.
+    if let Some(Binding { ident, .. }) = plan.unused_conn() {
+        conn = quote!(#[allow(unused_variables)] #ident);
+    }
     quote!(#conn, #call)
+}
+
+pub fn parameter(binding: &Binding) -> TokenStream {
+    let (ident, mutability) = (&binding.ident, binding.mutability.filter(|_| binding.is_borrowed()));
+    let ty = inferred(&borrowed_type(binding));
+    quote!(#mutability #ident: #ty)
+}
+
+/// The loan is the closure's own, whatever lifetime the signature names.
+fn borrowed_type(binding: &Binding) -> Type {
+    match binding.ty.as_ref().map(ungroup_type) {
+        Some(Type::Reference(reference)) => {
+            Type::Reference(syn::TypeReference { lifetime: None, ..reference.clone() })
+        }
+        _ => parse_quote!(_),
+    }
 }
 
 /// The outward signature. Its connection is `mut` exactly when idem has to borrow it.
@@ -101,8 +147,8 @@ pub fn signature(plan: &Plan) -> Signature {
         let mut is_marked_unused = false;
         each_binding(&mut argument.pat, |binding| {
             is_marked_unused |= binding.ident.to_string().starts_with('_');
-            if binding.ident == plan.conn.ident {
-                binding.mutability = (!plan.conn.is_borrowed()).then(Default::default);
+            if let Some(conn) = plan.conn.as_ref().filter(|conn| conn.ident == binding.ident) {
+                binding.mutability = (!conn.is_borrowed()).then(Default::default);
             }
         });
         // The expansion uses an argument even where the body does not.

@@ -28,8 +28,9 @@ pub fn expand(
             let (ident, ty) = (&it.ident, inferred(it.ty.as_ref()?));
             Some(quote!(let #ident: #ty = ::core::unreachable!();))
         });
+    let steps = options.before.iter().map(|(name, step)| quote!(let #name = #step;));
     let body = &function.body;
-    let item = function.rebuild(&sig, &quote!(#(#stand_ins)* #body));
+    let item = function.rebuild(&sig, &quote!(#(#stand_ins)* #(#steps)* #body));
     let error = error.to_compile_error();
     quote!(#error #[allow(unreachable_code, unused_variables)] #item)
 }

@@ -21,6 +21,7 @@ pub struct Function {
 }
 
 /// A variable that an argument binds.
+#[derive(Clone)]
 pub struct Binding {
     pub ident: Ident,
     pub mutability: Option<Token![mut]>,

@@ -15,7 +15,7 @@ use syn::spanned::Spanned;
 use syn::{FnArg, Ident, Signature, Type, parse_quote};
 
 use crate::plan::{Framework, Key, Plan};
-use crate::syntax::{each_binding, local, mentions, ungroup_type};
+use crate::syntax::{each_binding, local, names, ungroup_type};
 
 /// Adds the extractor. Returns the variables that the body must borrow mutably.
 ///
@@ -35,11 +35,10 @@ pub fn add_extractor(plan: &Plan, framework: Framework, sig: &mut Signature) -> 
     match sig.inputs.last_mut() {
         Some(FnArg::Typed(last)) if !is_state(&last.ty) => {
             each_binding(&mut last.pat, |binding| {
-                let name = binding.ident.to_string();
-                if binding.by_ref.is_none()
-                    && binding.ident != plan.conn.ident
-                    && !mentions(&plan.options.pool, &name)
-                {
+                let name = &binding.ident;
+                let is_elsewhere =
+                    plan.is_conn(name) || plan.is_for_before(name) || names(&plan.options.pool, name);
+                if binding.by_ref.is_none() && !is_elsewhere {
                     binding.mutability.get_or_insert_default();
                     borrowed.push(binding.ident.clone());
                 }

@@ -1,5 +1,6 @@
 //! The `#[idempotent]` attribute. Use it through `idem-diesel`, which documents it.
 
+mod before;
 mod boxed;
 mod call;
 mod duration;

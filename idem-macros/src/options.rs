@@ -7,7 +7,7 @@ use syn::{Error, Expr, Ident, LitStr, Path, Result, Token, parenthesized};
 
 use crate::duration::Time;
 
-const KNOWN: &str = "key, scope, name, compare, skip, request, ttl, wait, timeout, conn, pool, store, call, \
+const KNOWN: &str = "key, scope, name, before, compare, skip, request, ttl, wait, timeout, conn, pool, store, call, \
                      on_duplicate, on_missing_key, on_error, isolation, store_request, signed_by, crate";
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub struct Options {
     pub key: Option<Expr>,
     pub scope: Option<Expr>,
     pub name: Option<LitStr>,
+    /// Each step's name and expression.
+    pub before: Vec<(Ident, Expr)>,
     /// The option's name, and whether it says `http`.
     pub compare: Option<(Ident, bool)>,
     pub skip: Vec<Ident>,
@@ -71,6 +73,7 @@ impl Options {
             "key" => self.key = Some(value(input, &name, "user_id")?),
             "scope" => self.scope = Some(value(input, &name, "user.id")?),
             "name" => self.name = Some(operation_name(value(input, &name, "\"payments.create\"")?)?),
+            "before" => self.before = steps(input, &name)?,
             "compare" => {
                 self.compare = Some((name.clone(), choice(input, &name, &["arguments", "http"])? == 1));
             }
@@ -159,6 +162,25 @@ fn skipped(input: ParseStream, name: &Ident) -> Result<Vec<Ident>> {
     let names;
     parenthesized!(names in input);
     Ok(names.parse_terminated(Ident::parse_any, Token![,])?.into_iter().collect())
+}
+
+fn steps(input: ParseStream, name: &Ident) -> Result<Vec<(Ident, Expr)>> {
+    fn usage(span: Span) -> Error {
+        Error::new(
+            span,
+            "`before` takes a list of named steps, as in `before(user = authenticate(&parts, conn).await?)`",
+        )
+    }
+    fn step(input: ParseStream) -> Result<(Ident, Expr)> {
+        let name = input.parse().and_then(|name| input.parse::<Token![=]>().map(|_| name));
+        Ok((name.map_err(|error| usage(error.span()))?, input.parse()?))
+    }
+    if !input.peek(syn::token::Paren) {
+        return Err(usage(name.span()));
+    }
+    let steps;
+    parenthesized!(steps in input);
+    Ok(steps.parse_terminated(step, Token![,])?.into_iter().collect())
 }
 
 fn operation_name(name: LitStr) -> Result<LitStr> {

@@ -18,13 +18,13 @@ use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 
-use crate::call;
 use crate::plan::Plan;
 use crate::syntax::{inferred, locate};
+use crate::{before, call};
 
 pub fn function(plan: &Plan) -> TokenStream {
     let Plan { function, options, .. } = plan;
-    let lent: Vec<_> = [&plan.conn].into_iter().chain(&plan.call).map(|binding| &binding.ident).collect();
+    let lent: Vec<_> = plan.conn.iter().chain(&plan.call).map(|binding| &binding.ident).collect();
     let (moves, body) = match &function.boxed {
         Some(boxed) => boxed.split(&lent),
         None => (TokenStream::new(), function.body.clone()),
@@ -40,9 +40,12 @@ pub fn function(plan: &Plan) -> TokenStream {
     let operation = quote!(#start #output #end #(#on_error)*);
     let run = call::run(plan, &operation, &quote!(-> #output #block));
 
-    let statements = match function.boxed {
-        Some(_) => quote!(::std::boxed::Box::pin(async move { #moves #run })),
-        None => run,
+    let before =
+        before::steps(plan, |error| quote!(::core::result::Result::Err(::core::convert::From::from(#error))));
+    let statements = if function.boxed.is_some() {
+        quote!(::std::boxed::Box::pin(async move { #moves #before #run }))
+    } else {
+        quote!(#before #run)
     };
     function.rebuild(&call::signature(plan), &statements)
 }

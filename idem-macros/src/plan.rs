@@ -6,6 +6,7 @@ use syn::{Expr, Ident};
 
 use crate::function::{Binding, Function};
 use crate::options::Options;
+use crate::syntax::names;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framework {
@@ -27,7 +28,8 @@ pub struct Plan<'a> {
     pub key: Key<'a>,
     /// Whether the fingerprint is that of the HTTP request, in place of the arguments.
     pub compares_http: bool,
-    pub conn: Binding,
+    /// `None` if the body gets its connection from a `Joined` pool.
+    pub conn: Option<Binding>,
     pub call: Option<Binding>,
     /// Every other variable that the arguments bind.
     pub inputs: Vec<Binding>,
@@ -39,6 +41,11 @@ impl Plan<'_> {
         self.options.krate.as_ref().map_or_else(|| quote!(::idem_diesel), ToTokens::to_token_stream)
     }
 
+    pub fn private(&self) -> TokenStream {
+        let krate = self.krate();
+        quote!(#krate::__private)
+    }
+
     /// Whether the handler needs the request as the client sent it.
     pub fn reads_request(&self) -> bool {
         self.compares_http || matches!(self.key, Key::Header(_))
@@ -48,12 +55,31 @@ impl Plan<'_> {
     ///
     /// That needs arguments that are `Sync`, which handlers of the first release never had to have.
     pub fn yields(&self) -> bool {
-        !self.function.is_async() && self.reads_request()
+        let is_new = self.reads_request() || self.conn.is_none() || !self.options.before.is_empty();
+        self.framework.is_some() && !self.function.is_async() && is_new
+    }
+
+    /// The `conn` argument, if the body never names it.
+    pub fn unused_conn(&self) -> Option<&Binding> {
+        self.conn.as_ref().filter(|conn| !names(&self.function.body, &conn.ident))
+    }
+
+    pub fn is_conn(&self, name: &Ident) -> bool {
+        self.conn.as_ref().is_some_and(|conn| conn.ident == *name)
+    }
+
+    pub fn before_names(&self, name: &Ident) -> bool {
+        self.options.before.iter().any(|(_, step)| names(step, name))
+    }
+
+    /// Whether only `before` needs this argument. It may then have moved, and need not change threads.
+    pub fn is_for_before(&self, name: &Ident) -> bool {
+        self.before_names(name) && !names(&self.function.body, name)
     }
 
     /// The arguments that leave the outward signature.
     pub fn supplied(&self) -> Vec<&Ident> {
-        let conn = self.options.pool.as_ref().map(|_| &self.conn);
+        let conn = self.options.pool.as_ref().and(self.conn.as_ref());
         conn.into_iter().chain(&self.call).map(|binding| &binding.ident).collect()
     }
 }

@@ -57,6 +57,11 @@ pub fn mentions(tokens: &impl ToTokens, name: &str) -> bool {
     })
 }
 
+/// Whether `tokens` mention this variable.
+pub fn names(tokens: &impl ToTokens, variable: &Ident) -> bool {
+    mentions(tokens, &variable.unraw().to_string())
+}
+
 /// Visits the variables that a pattern binds, in order.
 pub fn each_binding(pattern: &mut Pat, visit: impl FnMut(&mut PatIdent)) {
     struct Bindings<F>(F);
@@ -76,19 +81,23 @@ pub fn each_binding(pattern: &mut Pat, visit: impl FnMut(&mut PatIdent)) {
 
 /// The type as a closure may spell it, with `_` for each `impl Trait`.
 pub fn inferred(ty: &Type) -> Type {
-    struct Erase;
+    without_impl_trait(ty, parse_quote!(_))
+}
 
-    impl VisitMut for Erase {
+pub fn without_impl_trait(ty: &Type, replacement: Type) -> Type {
+    struct Replace(Type);
+
+    impl VisitMut for Replace {
         fn visit_type_mut(&mut self, ty: &mut Type) {
             if matches!(ungroup_type(ty), Type::ImplTrait(_)) {
-                *ty = parse_quote!(_);
+                *ty = self.0.clone();
             }
             visit_mut::visit_type_mut(self, ty);
         }
     }
 
     let mut ty = ty.clone();
-    Erase.visit_type_mut(&mut ty);
+    Replace(replacement).visit_type_mut(&mut ty);
     ty
 }
 

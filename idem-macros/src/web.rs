@@ -20,7 +20,7 @@ use syn::{Ident, Signature, parse_quote};
 
 use crate::plan::{Framework, Plan};
 use crate::syntax::{inferred, local, promised_traits};
-use crate::{call, incoming};
+use crate::{before, call, incoming};
 
 pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let Plan { function, options, .. } = plan;
@@ -37,7 +37,9 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let on_error =
         options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error_status(#choose)));
     let operation = quote!(#module::#constructor(#name) #(#on_error)*);
-    let respond = respond(plan, framework, &call::run(plan, &operation, &body(plan, framework, &borrowed)));
+    let before = before::steps(plan, |error| quote!(#module::__refuse(#error)));
+    let run = call::run(plan, &operation, &body(plan, framework, &borrowed));
+    let respond = respond(plan, framework, &quote!(#before #read), &run);
 
     let optional_keys = (framework == Framework::Actix).then(|| check_optional_keys(plan));
     // The outward signature no longer names these, and their imports must not start to warn.
@@ -49,7 +51,6 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
             use #krate::__private::{AnyExtracted as _, AnyReturned as _};
             #(#[allow(unused_imports)] use #promised as _;)*
             #optional_keys
-            #read
             #respond
         },
     )
@@ -107,23 +108,28 @@ fn body(plan: &Plan, framework: Framework, borrowed: &[Ident]) -> TokenStream {
     quote!({ #(let _ = &mut #borrowed;)* #run })
 }
 
-/// The expression that does `run` where it belongs, and gives the response.
-fn respond(plan: &Plan, framework: Framework, run: &TokenStream) -> TokenStream {
+/// The statements that do `prepare` and `run`, each where it belongs, and give the response.
+fn respond(plan: &Plan, framework: Framework, prepare: &TokenStream, run: &TokenStream) -> TokenStream {
     let (krate, module, request) = (plan.krate(), module(plan, framework), local("request"));
     // Naming each argument moves it into the task, where a guard lives until the commit.
-    let held = plan.inputs.iter().map(|input| {
+    let held = plan.inputs.iter().filter(|input| !plan.is_for_before(&input.ident)).map(|input| {
         let (cfgs, ident) = (&input.cfgs, &input.ident);
         quote!(#(#cfgs)* let _ = &#ident;)
     });
-    let work = quote!({ #(#held)* #run });
-    let pin = quote!(::std::boxed::Box::pin);
-    match framework {
+    let steps = plan.options.before.iter().map(|(name, _)| name);
+    let work = quote!({ #(#held)* #(let _ = &#steps;)* #run });
+    let (pin, into) = (quote!(::std::boxed::Box::pin), quote!(::core::convert::Into::into));
+    let respond = match framework {
         _ if plan.function.is_async() && plan.options.pool.is_some() => {
             quote!(#module::detach(async move #work).await)
         }
-        _ if plan.function.is_async() => quote!(::core::convert::Into::into({ #run })),
+        _ if plan.function.is_async() => quote!(#into({ #run })),
+        // A step may block. On actix it must stay on the worker all the same, as it may read the `HttpRequest`.
+        Framework::Axum if !plan.options.before.is_empty() => {
+            return quote!(#module::__yielding(#pin(async move { #prepare #into(#work) })).await);
+        }
         Framework::Axum if plan.yields() => {
-            quote!(#module::__yielding(#pin(async move { ::core::convert::Into::into(#work) })).await)
+            quote!(#module::__yielding(#pin(async move { #into(#work) })).await)
         }
         Framework::Actix if plan.yields() => quote! {
             let #request = #krate::__private::ActixHead::of(&#request);
@@ -131,7 +137,8 @@ fn respond(plan: &Plan, framework: Framework, run: &TokenStream) -> TokenStream 
         },
         Framework::Axum => quote!(#module::blocking(move || #work).await),
         Framework::Actix => quote!(#module::blocking(&#request, move |#request| #work).await),
-    }
+    };
+    quote!(#prepare #respond)
 }
 
 /// actix turns a bad header under `Option<IdempotencyKey>` into `None`, which must not run as a call without a key.

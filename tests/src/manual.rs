@@ -10,7 +10,7 @@ macro_rules! pages {
 #[doc = include_str!("../../docs/http-production.md")]
 mod http_production {}
 
-pages!(databases errors events format guarantees http keys operations options performance);
+pages!(adopting databases errors events format guarantees http keys operations options performance);
 
 #[doc = include_str!("../../README.md")]
 mod readme {}

@@ -14,7 +14,7 @@ use crate::process::{example, lines, serve};
 use crate::schema::Schema;
 
 /// Runs the lines of the `console` block that start with `$`, and expects the others. `…` stands for any text.
-fn assert_answers_as_documented(command: &mut Command, docs: &str) -> Result<()> {
+pub fn assert_answers_as_documented(command: &mut Command, docs: &str) -> Result<()> {
     let block =
         docs.lines().map(|line| line.trim_start_matches("//! ")).skip_while(|line| *line != "```console");
     let block = block
@@ -114,6 +114,12 @@ fn payments_serves_a_valid_openapi_document() -> Result<()> {
 #[timeout(300_000)]
 fn the_actix_example_answers_as_documented() -> Result<()> {
     assert_answers_as_documented(&mut example("actix")?, include_str!("../../actix.rs"))
+}
+
+#[test]
+#[timeout(300_000)]
+fn the_rocket_example_answers_as_documented() -> Result<()> {
+    assert_answers_as_documented(&mut example("rocket")?, include_str!("../../rocket/main.rs"))
 }
 
 #[test]

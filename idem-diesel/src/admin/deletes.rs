@@ -19,7 +19,7 @@ pub(super) async fn delete_one(
     address: &Address,
 ) -> Result<bool, Error> {
     let (table, mut retry) = (store.valid_table()?, BusyRetry::start(store.limits().busy_timeout));
-    tx.read_outer_depth()?;
+    tx.read_outer_depth().await?;
     loop {
         let deleted = async {
             begin(&mut tx).await?;
@@ -45,7 +45,7 @@ pub(super) async fn delete_all(
 ) -> Result<u64, Error> {
     let (table, busy_timeout) = (store.valid_table()?, store.limits().busy_timeout);
     let (mut after, mut total, mut retry) = (Position::default(), 0, BusyRetry::start(busy_timeout));
-    tx.read_outer_depth()?;
+    tx.read_outer_depth().await?;
     loop {
         let started = Instant::now();
         let page = async {

@@ -15,7 +15,7 @@ pub(super) async fn read<I: Sync, T>(
     query: for<'a> fn(&'a mut Transaction<'_>, &'a Table, &'a I) -> BoxFuture<'a, Result<T, Error>>,
 ) -> Result<T, Error> {
     let (table, mut retry) = (store.valid_table()?, BusyRetry::start(store.limits().busy_timeout));
-    tx.read_outer_depth()?;
+    tx.read_outer_depth().await?;
     loop {
         match query(tx, table, input).await {
             Ok(found) => return tx.check_answers_match().await.map(|()| found),

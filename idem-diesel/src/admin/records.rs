@@ -34,7 +34,7 @@ use serde::Serialize;
 
 pub use super::record::{Cursor, Record};
 #[cfg(feature = "async")]
-use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::connection::IdemConnection;
 use crate::error::Error;
 use crate::store::Store;

@@ -4,7 +4,7 @@ use idem_core::cause::{Cause, ErrorKind};
 
 use super::reads::read;
 #[cfg(feature = "async")]
-use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
 use crate::error::Error;

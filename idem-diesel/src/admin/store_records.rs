@@ -8,7 +8,7 @@ use super::deletes::{delete_all, delete_one};
 use super::reads::read;
 use super::record::{Cursor, Record};
 #[cfg(feature = "async")]
-use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
 use crate::error::Error;

@@ -77,5 +77,5 @@ blocking! {
 
 /// MySQL converts text to the connection's character set, where different keys can become the same. It leaves blobs alone.
 fn as_blobs(statement: Statement<'_>) -> Statement<'_> {
-    statement.encoded(|bytes| (bytes.into(), ["", ""]))
+    statement.encoded(|bytes| (bytes, ["", ""]))
 }

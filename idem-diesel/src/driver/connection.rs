@@ -1,7 +1,8 @@
-//! The connections that idem runs on.
+//! The sync connections that idem runs on.
 
 use std::fmt;
 
+use super::any_driver::AnyDriver;
 use super::interface::Driver;
 
 /// A Diesel connection that idem can run on.
@@ -51,8 +52,8 @@ impl fmt::Debug for Handle<'_> {
     }
 }
 
-pub(crate) fn driver<C: IdemConnection>(conn: &mut C) -> &mut dyn Driver {
-    conn.idem_handle().0
+pub(crate) fn driver<C: IdemConnection>(conn: &mut C) -> AnyDriver<'_> {
+    AnyDriver::Direct(conn.idem_handle().0)
 }
 
 #[cfg(feature = "r2d2")]
@@ -62,53 +63,6 @@ where
     M: diesel::r2d2::ManageConnection<Connection: IdemConnection>,
 {
     fn idem_handle(&mut self) -> Handle<'_> {
-        (**self).idem_handle()
-    }
-}
-
-/// A diesel-async connection that idem can run on.
-///
-/// Each backend's feature implements it, and so does a connection from deadpool or bb8. A wrapper implements it
-/// just as it would [`IdemConnection`].
-#[cfg(feature = "async")]
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not an async connection that idem can run on",
-    note = "turn on idem-diesel's feature for it: `async-sqlite`, `async-postgres`, `async-mysql` or `async-mariadb`",
-    note = "a sync connection needs a plain `fn`, and a `MultiConnection` enum an impl of `AsyncIdemConnection`"
-)]
-pub trait AsyncIdemConnection: Send {
-    /// The connection that the body's statements run on.
-    fn idem_handle(&mut self) -> AsyncHandle<'_>;
-}
-
-/// A borrowed async connection. Only [`AsyncIdemConnection::idem_handle`] makes one.
-#[cfg(feature = "async")]
-#[derive(Debug)]
-pub struct AsyncHandle<'a>(pub(crate) Handle<'a>);
-
-#[cfg(feature = "async")]
-pub(crate) fn async_driver<C: AsyncIdemConnection>(conn: &mut C) -> &mut dyn Driver {
-    conn.idem_handle().0.0
-}
-
-#[cfg(feature = "deadpool")]
-#[diagnostic::do_not_recommend]
-impl<M> AsyncIdemConnection for deadpool::managed::Object<M>
-where
-    M: deadpool::managed::Manager<Type: AsyncIdemConnection>,
-{
-    fn idem_handle(&mut self) -> AsyncHandle<'_> {
-        (**self).idem_handle()
-    }
-}
-
-#[cfg(feature = "bb8")]
-#[diagnostic::do_not_recommend]
-impl<M> AsyncIdemConnection for bb8::PooledConnection<'_, M>
-where
-    M: bb8::ManageConnection<Connection: AsyncIdemConnection>,
-{
-    fn idem_handle(&mut self) -> AsyncHandle<'_> {
         (**self).idem_handle()
     }
 }

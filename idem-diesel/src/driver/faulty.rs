@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use diesel::QueryResult;
 
-use super::connection::{self, Handle, IdemConnection};
+use super::any_driver::AnyDriver;
 #[cfg(feature = "async")]
-use super::connection::{AsyncHandle, AsyncIdemConnection};
-use super::interface::{BoxFuture, Driver, ExecutedAndCommitted, Nesting, Quirks};
+use super::async_connection::{self, AsyncHandle, AsyncIdemConnection};
+use super::connection::{self, Handle, IdemConnection};
+use super::interface::{BoxFuture, Driver, ExecutedAndCommitted, Nesting, Quirks, block_on};
 use super::row::Row;
 use super::statement::Statement;
 use crate::backend::Backend;
@@ -26,7 +27,7 @@ pub enum Fault {
 pub struct Faulty<C> {
     /// The connection, for the body's statements.
     pub conn: C,
-    driver: fn(&mut C) -> &mut dyn Driver,
+    driver: fn(&mut C) -> AnyDriver<'_>,
     failing_sql: &'static str,
     next_fault: Box<dyn FnMut() -> Option<Fault> + Send>,
 }
@@ -54,11 +55,20 @@ impl<C> Faulty<C> {
     where
         C: AsyncIdemConnection,
     {
-        Self { conn, driver: connection::async_driver, failing_sql, next_fault }
+        Self { conn, driver: async_connection::async_driver, failing_sql, next_fault }
     }
 
-    fn inner(&mut self) -> &mut dyn Driver {
+    fn inner(&mut self) -> AnyDriver<'_> {
         (self.driver)(&mut self.conn)
+    }
+
+    /// A driver that must catch up does not last until the next statement here, so it does that at once.
+    fn now<T>(&mut self, work: impl FnOnce(&mut dyn Driver) -> T) -> T {
+        let mut driver = self.inner();
+        driver.catch_up().map(block_on);
+        let result = work(&mut *driver);
+        driver.catch_up().map(block_on);
+        result
     }
 
     async fn fail<T>(&mut self) -> QueryResult<T> {
@@ -83,7 +93,7 @@ macro_rules! with_fault {
 
 impl<C: Send> Driver for Faulty<C> {
     fn backend(&mut self) -> Backend {
-        self.inner().backend()
+        self.now(|driver| driver.backend())
     }
 
     fn quirks(&mut self) -> Quirks {
@@ -91,15 +101,15 @@ impl<C: Send> Driver for Faulty<C> {
     }
 
     fn nesting(&mut self) -> QueryResult<Nesting> {
-        self.inner().nesting()
+        self.now(|driver| driver.nesting())
     }
 
     fn set_depth(&mut self, depth: u32) {
-        self.inner().set_depth(depth);
+        self.now(|driver| driver.set_depth(depth));
     }
 
     fn mark_broken(&mut self) {
-        self.inner().mark_broken();
+        self.now(|driver| driver.mark_broken());
     }
 
     fn batch<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<()>> {
@@ -141,7 +151,7 @@ impl<C: Send> Driver for Faulty<C> {
     }
 
     fn pause(&mut self, duration: Duration) -> BoxFuture<'_, ()> {
-        self.inner().pause(duration)
+        Box::pin(async move { self.inner().pause(duration).await })
     }
 
     fn abandon(&mut self, rollback: Option<&str>) -> bool {
@@ -158,7 +168,7 @@ impl<C: Send> IdemConnection for Faulty<C> {
 #[cfg(feature = "async")]
 impl<C: Send> AsyncIdemConnection for Faulty<C> {
     fn idem_handle(&mut self) -> AsyncHandle<'_> {
-        AsyncHandle(Handle(self))
+        AsyncHandle::direct(self)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Every use of Diesel's `doc(hidden)` API.
+//! Every use of Diesel's `doc(hidden)` API, but for `joined/r2d2_lease.rs`.
 //!
 //! Diesel's own `transaction` does not roll back on a panic or a dropped future, cannot repeat a COMMIT that
 //! SQLite found busy, and cannot share a round trip. So idem sends that SQL itself, and keeps Diesel's count of

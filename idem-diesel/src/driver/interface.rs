@@ -23,6 +23,7 @@ pub(crate) struct Nesting {
 
 /// How a driver differs from one that sends a statement, reads its answer, and sends the next.
 #[derive(Debug, Clone, Copy, Default)]
+#[allow(clippy::struct_excessive_bools)]
 pub(crate) struct Quirks {
     /// `begin_and_load` saves a round trip.
     pub(crate) joins_begin: bool,
@@ -30,6 +31,10 @@ pub(crate) struct Quirks {
     pub(crate) joins_commit: bool,
     /// After a statement's future is dropped, the driver takes its answer for that of the next statement.
     pub(crate) can_mix_up_answers: bool,
+    /// A statement whose future is dropped may still run, even after a later one. No rollback can then be trusted.
+    pub(crate) runs_dropped_statements: bool,
+    /// A lease from a `Joined` pool has outlived the body, so there is no connection.
+    pub(crate) is_kept_by_body: bool,
 }
 
 pub(crate) trait Driver: Send {
@@ -42,6 +47,12 @@ pub(crate) trait Driver: Send {
     /// How many bytes this value takes on its way to the server.
     fn sent_size(&mut self, value: &[u8]) -> usize {
         value.len()
+    }
+
+    /// Lets a driver whose connection is on another thread catch up: it carries out `set_depth` and `mark_broken`, and
+    /// learns the answers to `backend` and `nesting`.
+    fn catch_up(&mut self) -> Option<BoxFuture<'_, ()>> {
+        None
     }
 
     /// Fails if the connection is known to be broken.

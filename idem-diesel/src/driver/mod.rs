@@ -3,11 +3,18 @@
 //! Everything above it is written once, as `async` code over `dyn Driver`. A sync connection's futures are ready at
 //! once, so the sync API runs that same code with `block_on`.
 
+pub(crate) mod any_driver;
+#[cfg(feature = "async")]
+pub(crate) mod async_connection;
 mod blocking;
 pub(crate) mod connection;
+#[cfg(feature = "deadpool")]
+pub(crate) mod deadpool;
 #[cfg(feature = "__faults")]
 pub(crate) mod faulty;
 mod hidden;
+#[cfg(feature = "async")]
+mod interact;
 pub(crate) mod interface;
 #[cfg(feature = "async")]
 mod nonblocking;

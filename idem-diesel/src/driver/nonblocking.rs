@@ -7,7 +7,7 @@ use diesel_async::{RunQueryDsl, SimpleAsyncConnection};
 use futures_util::FutureExt;
 use tokio::task::unconstrained;
 
-use super::connection::{AsyncHandle, AsyncIdemConnection, Handle};
+use super::async_connection::{AsyncHandle, AsyncIdemConnection};
 use super::hidden::nonblocking as hidden;
 use super::interface::{BoxFuture, Driver, ExecutedAndCommitted, Nesting, Quirks};
 use super::row::Row;
@@ -19,7 +19,7 @@ macro_rules! nonblocking {
     ($connection:ty, $backend:ident, $($methods:tt)*) => {
         impl AsyncIdemConnection for $connection {
             fn idem_handle(&mut self) -> AsyncHandle<'_> {
-                AsyncHandle(Handle(self))
+                AsyncHandle::direct(self)
             }
         }
 
@@ -125,8 +125,6 @@ mod postgres {
 
 #[cfg(any(feature = "async-mysql", feature = "async-mariadb"))]
 mod mysql {
-    use std::borrow::Cow;
-
     use base64::prelude::{BASE64_STANDARD, Engine};
     use diesel_async::AsyncConnection;
 
@@ -137,8 +135,8 @@ mod mysql {
     /// keys can become the same there, so only ASCII is sent.
     fn as_ascii(statement: Statement<'_>) -> Statement<'_> {
         statement.encoded(|bytes| {
-            if is_sent_as_it_is(bytes) {
-                return (Cow::Borrowed(bytes), ["CONVERT(", " USING ascii)"]);
+            if is_sent_as_it_is(&bytes) {
+                return (bytes, ["CONVERT(", " USING ascii)"]);
             }
             (BASE64_STANDARD.encode(bytes).into_bytes().into(), ["FROM_BASE64(", ")"])
         })
@@ -169,7 +167,7 @@ mod mysql {
                 // The driver cannot skip an answer that nobody reads, so the session ends, which frees the key. While
                 // rows are still arriving the `KILL` is not sent, and the session ends when the connection is closed.
                 fn abandon(&mut self, _: Option<&str>) -> bool {
-                    send(self, Backend::$backend.kill_session());
+                    send(self, Some(Backend::$backend.kill_session()));
                     // A cached statement could take a stale answer for its own. One that must be prepared first cannot.
                     self.set_prepared_statement_cache_size(diesel::connection::CacheSize::Disabled);
                     hidden::mark_broken(self);

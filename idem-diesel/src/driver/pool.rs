@@ -5,8 +5,9 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 
 #[cfg(feature = "async")]
-use super::connection::AsyncIdemConnection;
+use super::async_connection::AsyncIdemConnection;
 use super::connection::IdemConnection;
+use crate::context::CallContext;
 use crate::error::PoolError;
 
 /// A source of sync connections: r2d2's pool, `deadpool-diesel`'s, or a wrapper of your own.
@@ -50,6 +51,12 @@ pub trait Pool {
 
     /// Checks a connection out for as long as `work` runs.
     fn lend<R>(&self, work: impl FnOnce(&mut Self::Connection) -> R) -> Result<R, PoolError>;
+
+    /// The context for one run of the body, if the pool is `Joined`.
+    #[doc(hidden)]
+    fn __body_context(&self, _: &mut Self::Connection) -> Option<CallContext> {
+        None
+    }
 }
 
 /// A source of async connections: deadpool's pool, bb8's, or a wrapper of your own.
@@ -101,6 +108,18 @@ pub trait AsyncPool: Sync {
     fn discard(lease: Self::Lease) {
         drop(lease);
     }
+
+    /// Whether `discard` closes this connection even in the middle of a statement.
+    #[doc(hidden)]
+    fn __can_close(_: &Self::Lease) -> bool {
+        false
+    }
+
+    /// The context for one run of the body, if the pool is `Joined`.
+    #[doc(hidden)]
+    fn __body_context(&self, _: &mut Self::Connection) -> Option<CallContext> {
+        None
+    }
 }
 
 /// Lets `pool = ..` name a pool behind a reference or a framework's wrapper.
@@ -113,6 +132,10 @@ macro_rules! forward {
 
             fn lend<R>(&self, work: impl FnOnce(&mut P::Connection) -> R) -> Result<R, PoolError> {
                 P::lend(self, work)
+            }
+
+            fn __body_context(&self, conn: &mut P::Connection) -> Option<CallContext> {
+                P::__body_context(self, conn)
             }
         }
 
@@ -129,6 +152,14 @@ macro_rules! forward {
 
             fn discard(lease: P::Lease) {
                 P::discard(lease);
+            }
+
+            fn __can_close(lease: &P::Lease) -> bool {
+                P::__can_close(lease)
+            }
+
+            fn __body_context(&self, conn: &mut P::Connection) -> Option<CallContext> {
+                P::__body_context(self, conn)
             }
         }
     )*};
@@ -152,65 +183,6 @@ where
     fn lend<R>(&self, work: impl FnOnce(&mut M::Connection) -> R) -> Result<R, PoolError> {
         Ok(work(&mut *self.get()?))
     }
-}
-
-#[cfg(feature = "deadpool")]
-impl<M, C> Pool for deadpool::managed::Pool<M>
-where
-    M: deadpool::managed::Manager<
-            Type = deadpool_sync::SyncWrapper<C>,
-            Error: std::error::Error + Sync + 'static,
-        >,
-    C: IdemConnection + Send + 'static,
-{
-    type Connection = C;
-
-    fn lend<R>(&self, work: impl FnOnce(&mut C) -> R) -> Result<R, PoolError> {
-        // Without a runtime deadpool would panic.
-        tokio::runtime::Handle::try_current()?;
-        let lease = pollster::block_on(tokio::task::unconstrained(get_in_time(self)))?;
-        let mut conn = lease.lock().map_err(|poisoned| poisoned.to_string())?;
-        let result = work(&mut conn);
-        let is_broken = super::connection::driver(&mut *conn).nesting().is_err();
-        drop(conn);
-        // deadpool would look at it only at its next checkout, and it may hold a key until it is closed.
-        if is_broken {
-            drop(deadpool::managed::Object::take(lease));
-        }
-        Ok(result)
-    }
-}
-
-#[cfg(feature = "deadpool")]
-impl<M> AsyncPool for deadpool::managed::Pool<M>
-where
-    M: deadpool::managed::Manager<Type: AsyncIdemConnection, Error: std::error::Error + Sync + 'static>,
-{
-    type Connection = M::Type;
-    type Lease = deadpool::managed::Object<M>;
-
-    async fn checkout(&self) -> Result<Self::Lease, PoolError> {
-        get_in_time(self).await
-    }
-
-    // deadpool would look at it only at its next checkout.
-    fn discard(lease: Self::Lease) {
-        drop(deadpool::managed::Object::take(lease));
-    }
-}
-
-/// deadpool waits for ever unless it is told otherwise. Such a pool gets the 30 s that r2d2 and bb8 have by default.
-#[cfg(feature = "deadpool")]
-pub(crate) async fn get_in_time<M>(
-    pool: &deadpool::managed::Pool<M>,
-) -> Result<deadpool::managed::Object<M>, PoolError>
-where
-    M: deadpool::managed::Manager<Error: std::error::Error + Sync + 'static>,
-{
-    if pool.timeouts().wait.is_some() {
-        return Ok(pool.get().await?);
-    }
-    Ok(tokio::time::timeout(std::time::Duration::from_secs(30), pool.get()).await??)
 }
 
 #[cfg(feature = "bb8")]

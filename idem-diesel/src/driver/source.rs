@@ -2,9 +2,10 @@
 
 use std::future::ready;
 
-use super::connection::{self, AsyncIdemConnection};
+use super::async_connection::{self, AsyncIdemConnection};
 use super::interface::BoxFuture;
 use super::pool::AsyncPool;
+use crate::context::CallContext;
 use crate::error::Error;
 
 pub(crate) trait Source<C>: Send {
@@ -19,6 +20,15 @@ pub(crate) trait Source<C>: Send {
 
     /// Has a pool close its connection.
     fn discard(&mut self) {}
+
+    /// Whether `discard` closes the connection even in the middle of a statement.
+    fn can_close(&self) -> bool {
+        false
+    }
+
+    fn body_context(&mut self) -> Option<CallContext> {
+        None
+    }
 
     fn is_pool(&self) -> bool {
         false
@@ -63,17 +73,25 @@ impl<P: AsyncPool> Source<P::Connection> for Pooled<'_, P> {
     // A broken connection may hold its key until it is closed, so that must not wait for the next checkout.
     fn release(&mut self) {
         if let Some(mut lease) = self.lease.take()
-            && connection::async_driver(&mut *lease).nesting().is_err()
+            && async_connection::async_driver(&mut *lease).nesting().is_err()
         {
             P::discard(lease);
         }
     }
 
     fn discard(&mut self) {
-        if let Some(lease) = &mut self.lease {
-            connection::async_driver(&mut **lease).mark_broken();
+        if let Some(mut lease) = self.lease.take() {
+            async_connection::async_driver(&mut *lease).mark_broken();
+            P::discard(lease);
         }
-        self.release();
+    }
+
+    fn can_close(&self) -> bool {
+        self.lease.as_ref().is_some_and(P::__can_close)
+    }
+
+    fn body_context(&mut self) -> Option<CallContext> {
+        self.pool.__body_context(self.lease.as_mut()?)
     }
 
     fn is_pool(&self) -> bool {

@@ -30,8 +30,8 @@ enum Value<'a> {
     Text(Option<Cow<'a, str>>),
     Bytes(Option<Cow<'a, [u8]>>),
     Ints(Vec<i64>),
-    Texts(Vec<Option<&'a str>>),
-    Blobs(Vec<Option<&'a [u8]>>),
+    Texts(Vec<Option<Cow<'a, str>>>),
+    Blobs(Vec<Option<Cow<'a, [u8]>>>),
     /// Bytes to send, and the SQL before and after the parameter that decodes them.
     Encoded(Option<Cow<'a, [u8]>>, [&'static str; 2]),
 }
@@ -70,11 +70,11 @@ impl<'a> Statement<'a> {
     }
 
     pub(crate) fn texts(self, name: &'static str, values: impl Iterator<Item = Option<&'a str>>) -> Self {
-        self.with(name, Value::Texts(values.collect()))
+        self.with(name, Value::Texts(values.map(|text| text.map(Cow::Borrowed)).collect()))
     }
 
     pub(crate) fn blobs(self, name: &'static str, values: impl Iterator<Item = Option<&'a [u8]>>) -> Self {
-        self.with(name, Value::Blobs(values.collect()))
+        self.with(name, Value::Blobs(values.map(|blob| blob.map(Cow::Borrowed)).collect()))
     }
 
     fn with(mut self, name: &'static str, value: Value<'a>) -> Self {
@@ -82,15 +82,21 @@ impl<'a> Statement<'a> {
         self
     }
 
-    /// A copy that can cross to SQLite's blocking thread.
+    /// A copy that can cross to a blocking thread.
     pub(super) fn into_owned(self) -> Statement<'static> {
-        let own = |(name, value)| match value {
-            Value::Int(int) => Some((name, Value::Int(int))),
-            Value::Text(text) => Some((name, Value::Text(text.map(|text| text.into_owned().into())))),
-            Value::Bytes(bytes) => Some((name, Value::Bytes(bytes.map(|bytes| bytes.into_owned().into())))),
-            _ => None,
+        fn own<T: ToOwned + ?Sized>(value: Option<Cow<'_, T>>) -> Option<Cow<'static, T>> {
+            value.map(|value| Cow::Owned(value.into_owned()))
+        }
+        let own_value = |value| match value {
+            Value::Int(int) => Value::Int(int),
+            Value::Text(text) => Value::Text(own(text)),
+            Value::Bytes(bytes) => Value::Bytes(own(bytes)),
+            Value::Ints(ints) => Value::Ints(ints),
+            Value::Texts(texts) => Value::Texts(texts.into_iter().map(own).collect()),
+            Value::Blobs(blobs) => Value::Blobs(blobs.into_iter().map(own).collect()),
+            Value::Encoded(bytes, decode) => Value::Encoded(own(bytes), decode),
         };
-        let parameters = self.parameters.into_iter().filter_map(own).collect();
+        let parameters = self.parameters.into_iter().map(|(name, value)| (name, own_value(value))).collect();
         Statement { sql: self.sql, table: self.table, parameters }
     }
 
@@ -99,13 +105,16 @@ impl<'a> Statement<'a> {
     pub(super) fn encoded(mut self, encode: Encode) -> Self {
         for (_, value) in &mut self.parameters {
             let bytes = match value {
-                Value::Text(Some(Cow::Borrowed(text))) => Some(str::as_bytes(text)),
-                Value::Bytes(Some(Cow::Borrowed(bytes))) => Some(*bytes),
-                Value::Text(None) | Value::Bytes(None) => None,
+                Value::Text(text) => text.take().map(|text| match text {
+                    Cow::Borrowed(text) => Cow::Borrowed(text.as_bytes()),
+                    Cow::Owned(text) => Cow::Owned(text.into_bytes()),
+                }),
+                Value::Bytes(bytes) => bytes.take(),
                 _ => continue,
             };
+            let is_null = bytes.is_none();
             let (sent, decode) = encode(bytes.unwrap_or_default());
-            *value = Value::Encoded(bytes.map(|_| sent), decode);
+            *value = Value::Encoded((!is_null).then_some(sent), decode);
         }
         self
     }
@@ -139,7 +148,7 @@ impl<'a> Statement<'a> {
     }
 }
 
-type Encode = fn(&[u8]) -> (Cow<'_, [u8]>, [&'static str; 2]);
+type Encode = fn(Cow<'_, [u8]>) -> (Cow<'_, [u8]>, [&'static str; 2]);
 
 fn unbound() -> diesel::result::Error {
     QueryBuilderError("a parameter of idem's statement has no value".into())

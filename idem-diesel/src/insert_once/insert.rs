@@ -8,7 +8,7 @@ use idem_core::ErrorKind;
 use super::order::{Step, Steps};
 use super::query::{Suffixed, UniqueKey};
 #[cfg(feature = "async")]
-use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
 use crate::error::Error;

@@ -38,7 +38,7 @@ impl Steps {
     }
 
     pub(super) async fn start(&mut self, mut tx: Transaction<'_>) -> Result<Step, Error> {
-        tx.read_outer_depth()?;
+        tx.read_outer_depth().await?;
         self.begin(&mut tx).await.map(|()| Step::Insert(""))
     }
 

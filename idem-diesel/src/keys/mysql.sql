@@ -134,6 +134,11 @@ DELETE /*+ SET_VAR(sql_safe_updates = 0) */ $table FROM (
 ) AS page STRAIGHT_JOIN $table FORCE INDEX (PRIMARY) USING (scope, operation, idem_key)
 WHERE expires_at <= UTC_TIMESTAMP(6);
 
+-- name: age
+/*M! SET STATEMENT sql_safe_updates = 0 FOR */
+UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $table
+SET created_at = created_at - INTERVAL $age MICROSECOND, expires_at = expires_at - INTERVAL $age MICROSECOND;
+
 -- name: is_installed
 SELECT CAST($echo AS SIGNED) FROM information_schema.tables
 WHERE table_schema = COALESCE(NULLIF('$table_schema', ''), DATABASE()) AND table_name = '$table_name';

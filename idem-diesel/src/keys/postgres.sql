@@ -155,6 +155,10 @@ WITH deleted AS (
 SELECT count(*), (extract(epoch FROM max(expires_at) FILTER (WHERE isfinite(expires_at))) * 1000000)::int8, '', '', ''
 FROM deleted;
 
+-- name: age
+UPDATE $table
+SET created_at = created_at - $age * interval '1 microsecond', expires_at = expires_at - $age * interval '1 microsecond';
+
 -- name: is_installed
 SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relname = '$table_name' AND nspname = coalesce(nullif('$table_schema', ''), current_schema());

@@ -39,6 +39,12 @@ pub(crate) async fn list(
     tx.load(bind_address(table, common_sql(tx.backend()).list, after).int("limit", i64::from(limit))).await
 }
 
+/// Moves every record's times into the past.
+#[cfg(feature = "testing")]
+pub(crate) async fn age(tx: &mut Transaction<'_>, table: &Table, micros: i64) -> Result<usize, Error> {
+    tx.execute(Statement::on(table, common_sql(tx.backend()).age).int("age", micros)).await
+}
+
 /// The level at which `delete` and `delete_page` disturb calls least.
 pub(crate) async fn isolation_for_deletes(tx: &mut Transaction<'_>) -> Result<Isolation, Error> {
     if tx.backend().is_mysql_like() {

@@ -8,7 +8,7 @@ use crate::driver::table::Table;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
 
-/// The table's DDL, for your own migrations. Each is also a file in the crate's `sql` folder.
+/// The table's DDL, for your own migrations. The crate's `migrations` folder has each as one for Diesel.
 pub mod sql {
     /// For PostgreSQL.
     #[doc = concat!("```sql\n", include_str!("../../sql/postgres.sql"), "```")]

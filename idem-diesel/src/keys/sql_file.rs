@@ -58,6 +58,8 @@ pub(super) struct CommonSql {
     pub(super) lookup: &'static str,
     pub(super) list: &'static str,
     pub(super) forget: &'static str,
+    #[cfg(feature = "testing")]
+    pub(super) age: &'static str,
     pub(super) is_installed: &'static str,
     pub(super) facts: &'static str,
 }
@@ -68,6 +70,8 @@ impl CommonSql {
             lookup: file.get("lookup"),
             list: file.get("list"),
             forget: file.get("forget"),
+            #[cfg(feature = "testing")]
+            age: file.get("age"),
             is_installed: file.get("is_installed"),
             facts: file.get("facts"),
         }

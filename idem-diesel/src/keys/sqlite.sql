@@ -50,6 +50,10 @@ DELETE FROM $table WHERE rowid IN (
     LIMIT $limit
 );
 
+-- name: age
+UPDATE $table
+SET created_at = created_at - $age, expires_at = expires_at - $age;
+
 -- name: is_installed
 SELECT 1 FROM pragma_table_info('$table_name', coalesce(nullif('$table_schema', ''), 'main'));
 

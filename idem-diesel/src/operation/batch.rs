@@ -13,7 +13,7 @@ use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
 #[cfg(feature = "async")]
-use crate::driver::{connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
+use crate::driver::{async_connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending, Sharing};
 use crate::protocol::hooks::Hooks;

@@ -1,10 +1,14 @@
 //! Each call's outcome and duration, for `tracing` and `metrics`. No key, scope or payload leaves through here.
 
+#[cfg(feature = "testing")]
+use std::sync::Arc;
 use std::time::Instant;
 
 use idem_core::cause::{Conflict, ErrorKind};
 
 use crate::error::Error;
+#[cfg(feature = "testing")]
+use crate::probe::Probe;
 use crate::protocol::name::Name;
 
 /// Reports when it is dropped, so that a panic or a dropped future counts too.
@@ -13,11 +17,25 @@ pub(super) struct Observer<'a> {
     started: Instant,
     outcome: &'static str,
     error: Option<ErrorKind>,
+    #[cfg(feature = "testing")]
+    probe: Option<Arc<Probe>>,
 }
 
 impl<'a> Observer<'a> {
     pub(super) fn start(name: &'a Name) -> Self {
-        Self { name, started: Instant::now(), outcome: "abandoned", error: None }
+        Self {
+            name,
+            started: Instant::now(),
+            outcome: "abandoned",
+            error: None,
+            #[cfg(feature = "testing")]
+            probe: None,
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(super) fn report_to(&mut self, probe: Option<Arc<Probe>>) {
+        self.probe = probe;
     }
 
     pub(super) fn note_run(&mut self, failed: bool) {
@@ -47,6 +65,10 @@ impl Drop for Observer<'_> {
         let (operation, outcome, error) = (&self.name.text, self.outcome, self.error);
         let seconds = self.started.elapsed().as_secs_f64();
 
+        #[cfg(feature = "testing")]
+        if let Some(probe) = &self.probe {
+            probe.note_end(outcome, error);
+        }
         #[cfg(feature = "tracing")]
         {
             let (operation, error) = (&**operation, error.map(tracing::field::debug));

@@ -14,7 +14,7 @@ use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
 #[cfg(feature = "async")]
-use crate::driver::{connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
+use crate::driver::{async_connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending, Sharing};
 use crate::protocol::hooks::Hooks;
@@ -96,6 +96,8 @@ impl<R> Operation<'_, R> {
         state: CallState,
         result: Option<Result<R, Error>>,
     ) -> R {
+        #[cfg(feature = "testing")]
+        observer.report_to(state.probe.clone());
         let result = if let Some(result) = result.filter(|_| state.is_settled()) {
             observer.note_run(result.as_ref().is_ok_and(self.codec.is_failure));
             result

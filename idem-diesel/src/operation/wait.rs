@@ -1,6 +1,7 @@
 //! The waiting loop on a sync connection: pause, get a connection, and claim. A pool gets its connection back for each pause.
 
 use super::client;
+use crate::context::CallContext;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
 use crate::driver::pool::Pool;
@@ -11,11 +12,12 @@ use crate::transaction::guard::TransactionGuard;
 
 /// Runs the given work on a sync connection.
 pub(super) type Lend<'a, C> = &'a mut dyn FnMut(Work<C>) -> Result<(), Error>;
-pub(super) type Work<'a, C> = &'a mut dyn FnMut(&mut C);
+/// Takes the connection, and what gives the context for each run of the body.
+pub(super) type Work<'a, C> = &'a mut dyn FnMut(&mut C, &dyn Fn(&mut C) -> Option<CallContext>);
 
 pub(super) fn lend_own<C>(conn: &mut C) -> impl FnMut(Work<C>) -> Result<(), Error> {
     |work| {
-        work(conn);
+        work(conn, &|_| None);
         Ok(())
     }
 }
@@ -23,7 +25,8 @@ pub(super) fn lend_own<C>(conn: &mut C) -> impl FnMut(Work<C>) -> Result<(), Err
 pub(super) fn lend_pooled<P: Pool>(pool: &P) -> impl FnMut(Work<P::Connection>) -> Result<(), Error> {
     |work| {
         client::set_queued(true)?;
-        pool.lend(|conn| client::set_queued(false).map(|()| work(conn))).map_err(Error::pool)?
+        pool.lend(|conn| client::set_queued(false).map(|()| work(conn, &|conn| pool.__body_context(conn))))
+            .map_err(Error::pool)?
     }
 }
 
@@ -44,12 +47,14 @@ pub(super) fn run_round<C: IdemConnection>(
     lend: Lend<C>,
     body: &mut dyn FnMut(&mut C, &Rounds<'_>) -> Vec<Ending>,
 ) {
-    let lent = lend(&mut |conn| {
+    let lent = lend(&mut |conn, body_context| {
         let mut guard = TransactionGuard::new(conn);
         block_on(rounds.claim(guard.tx()));
         while rounds.calls_to_run().next().is_some() {
             client::note_body_start();
+            let entered = body_context(guard.conn).as_ref().map(CallContext::enter);
             let endings = body(guard.conn, rounds);
+            drop(entered);
             block_on(rounds.finish(guard.tx(), endings));
         }
     });

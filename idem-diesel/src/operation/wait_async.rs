@@ -9,7 +9,8 @@ use tokio::time::{Instant, Sleep};
 
 use super::client;
 use super::waiters::{self, Waiter};
-use crate::driver::connection::{self, AsyncIdemConnection};
+use crate::context::CallContext;
+use crate::driver::async_connection::{self, AsyncIdemConnection};
 use crate::driver::source::Source;
 use crate::error::Error;
 use crate::protocol::call::Ending;
@@ -47,19 +48,26 @@ impl<'a, C: AsyncIdemConnection> AsyncRounds<'a, C> {
         self.waiter.end_claim();
         client::note_body_start();
         let timer = self.deadline.map(|deadline| Box::pin(tokio::time::sleep_until(deadline)));
-        Some((self.source.connection()?, Supervisor { timer }))
+        let context = self.source.body_context();
+        Some((self.source.connection()?, Supervisor { timer, context }))
     }
 
     /// Takes the endings of the run, or `None` if it met the deadline.
     pub(super) async fn finish(&mut self, rounds: &mut Rounds<'_>, endings: Option<Vec<Ending>>) {
-        let Some(tx) = self.tx() else { return };
-        if let Some(endings) = endings {
-            return rounds.finish(tx, endings).await;
+        match (self.tx(), endings) {
+            (Some(tx), Some(endings)) => rounds.finish(tx, endings).await,
+            _ => Box::pin(self.time_out(rounds)).await,
         }
+    }
+
+    async fn time_out(&mut self, rounds: &mut Rounds<'_>) {
+        // Abandoning such a connection blocks the thread, so it is better to wait here.
+        let must_wait = self.tx().is_some_and(|tx| tx.is_beyond_repair()) && !self.source.can_close();
+        let limit = if must_wait { Duration::MAX } else { ROLLBACK_AFTER_TIMEOUT };
+        let Some(tx) = self.tx() else { return };
         let error = Error::of(Cause::new(ErrorKind::TimedOut, "the body passed its `timeout`"));
-        if Box::pin(tokio::time::timeout(ROLLBACK_AFTER_TIMEOUT, rounds.abort(tx, &error))).await.is_err() {
-            self.tx().iter_mut().for_each(Transaction::abandon);
-            self.source.discard();
+        if tokio::time::timeout(limit, rounds.abort(tx, &error)).await.is_err() {
+            self.discard();
         }
     }
 
@@ -87,13 +95,27 @@ impl<'a, C: AsyncIdemConnection> AsyncRounds<'a, C> {
     }
 
     fn tx(&mut self) -> Option<Transaction<'_>> {
-        Some(Transaction::new(connection::async_driver(self.source.connection()?), &mut self.state))
+        Some(Transaction::new(async_connection::async_driver(self.source.connection()?), &mut self.state))
     }
 
     fn release(&mut self) {
+        if self.tx().is_some_and(|tx| tx.is_beyond_repair()) {
+            self.discard();
+        }
+        self.abandon();
+        self.source.release();
+    }
+
+    fn discard(&mut self) {
+        if !self.source.can_close() {
+            self.abandon();
+        }
+        self.source.discard();
+    }
+
+    fn abandon(&mut self) {
         self.tx().iter_mut().for_each(Transaction::abandon);
         self.state = State::default();
-        self.source.release();
     }
 }
 
@@ -106,6 +128,7 @@ impl<C: AsyncIdemConnection> Drop for AsyncRounds<'_, C> {
 /// Watches one run of an async body.
 pub(super) struct Supervisor {
     timer: Option<Pin<Box<Sleep>>>,
+    context: Option<CallContext>,
 }
 
 impl Supervisor {
@@ -125,6 +148,7 @@ impl<F: Future> Future for Supervised<'_, F> {
     type Output = Option<F::Output>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let _entered = self.supervisor.context.as_ref().map(CallContext::enter);
         match (self.body.as_mut().poll(context), &mut self.supervisor.timer) {
             (Poll::Ready(result), _) => Poll::Ready(Some(result)),
             (Poll::Pending, Some(timer)) => timer.as_mut().poll(context).map(|()| None),

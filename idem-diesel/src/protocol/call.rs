@@ -12,6 +12,8 @@ use idem_core::retry::Retry;
 
 use super::name::Name;
 use crate::error::Error;
+#[cfg(feature = "testing")]
+use crate::probe::Probe;
 use crate::store::Store;
 
 /// All of an operation that does not depend on its result type.
@@ -34,6 +36,8 @@ pub(crate) struct CallState {
     pub(super) retry: Option<Retry>,
     /// What the caller gets, unless the stage is `Settled`: the record to replay, or an error.
     pub(super) answer: Result<Stored, Error>,
+    #[cfg(feature = "testing")]
+    pub(crate) probe: Option<std::sync::Arc<Probe>>,
 }
 
 pub(super) enum Stage {
@@ -82,7 +86,16 @@ impl CallState {
             }
             Err(error) => (None, call::never_run(), Stage::Answered, error),
         };
-        Self { record, call, stage, sharing, retry: None, answer: Err(error) }
+        Self {
+            #[cfg(feature = "testing")]
+            probe: Probe::find(record.as_ref().map(|record| &*record.address.key)),
+            record,
+            call,
+            stage,
+            sharing,
+            retry: None,
+            answer: Err(error),
+        }
     }
 
     /// Whether the caller gets the body's result.

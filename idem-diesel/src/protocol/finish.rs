@@ -20,6 +20,9 @@ pub(super) async fn finish(
     for &index in &run {
         calls[index].stage = Stage::Ran(endings.next().unwrap_or(Ending::RELEASE));
     }
+    if tx.is_kept_by_body() {
+        return lose_round(calls, &run, &Error::of(ErrorKind::ConnectionKept));
+    }
     if let Err(error) = keep_or_undo_writes(tx, calls, &run).await {
         return lose_round(calls, &run, &tx.fail(error).await);
     }
@@ -80,7 +83,7 @@ async fn check_run(
         }
     }
     if run.iter().all(|&index| calls[index].keeps_writes()) {
-        tx.check_depth()?;
+        tx.check_depth().await?;
         // Storing a record shows whether the transaction has failed. Without one, only the savepoint can.
         if !is_only_run || run.iter().all(|&index| calls[index].record.is_none()) {
             tx.keep_body_writes().await?;
@@ -97,6 +100,10 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
             (Some(record), None) => released.push(&record.address),
             (None, _) => {}
         }
+    }
+    #[cfg(feature = "testing")]
+    for call in calls.iter().filter(|call| call.needs_commit() && !tx.is_inside_callers()) {
+        call.probe.as_ref().map_or(Ok(()), |probe| probe.before_commit(&spec.name.text))?;
     }
     let table = spec.store.valid_table()?;
     records::delete(tx, table, &released, false).await?;

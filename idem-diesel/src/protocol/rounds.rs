@@ -52,7 +52,7 @@ impl<'a> Rounds<'a> {
     /// Claims until there are calls to run, or until none is ready.
     pub(crate) fn claim<'t>(&'t mut self, mut tx: Transaction<'t>) -> BoxFuture<'t, ()> {
         Box::pin(async move {
-            if let Err(error) = self.check_setup(&mut tx) {
+            if let Err(error) = self.check_setup(&mut tx).await {
                 return self.refuse_waiting(&error);
             }
             loop {
@@ -97,7 +97,7 @@ impl<'a> Rounds<'a> {
             call.answer_with(Err(error.clone()));
         }
         // The calls have ended whatever comes of this, so the caller may stop waiting for it.
-        drop(tx.rollback().await);
+        tx.rollback_dropped_body().await;
         self.note_lost_outer(&tx);
     }
 
@@ -132,9 +132,9 @@ impl<'a> Rounds<'a> {
     }
 
     /// Learns what the caller has open, and refuses what cannot work, before any statement.
-    fn check_setup(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+    async fn check_setup(&mut self, tx: &mut Transaction<'_>) -> Result<(), Error> {
         self.spec.store.valid_table()?;
-        tx.read_outer_depth()?;
+        tx.read_outer_depth().await?;
         if tx.is_inside_callers() && self.spec.options.isolation.is_some() {
             return Err(Error::of(ErrorKind::IsolationInTransaction));
         }

@@ -9,7 +9,10 @@ use crate::error::Error;
 
 impl Transaction<'_> {
     /// Learns which transactions the caller has open. This comes before anything else.
-    pub(crate) fn read_outer_depth(&mut self) -> Result<(), Error> {
+    pub(crate) async fn read_outer_depth(&mut self) -> Result<(), Error> {
+        self.catch_up().await;
+        let backend = self.state.backend.unwrap_or_else(|| self.driver.backend());
+        self.set_backend(backend);
         self.state.outer = self.driver.nesting()?;
         Ok(())
     }

@@ -28,7 +28,8 @@ impl Transaction<'_> {
     }
 
     /// Fails if the body dropped a `transaction` of its own halfway, whose writes must not commit.
-    pub(crate) fn check_depth(&mut self) -> Result<(), Error> {
+    pub(crate) async fn check_depth(&mut self) -> Result<(), Error> {
+        self.catch_up().await;
         if self.driver.nesting()?.depth > self.state.outer.depth + 1 {
             let cause = Cause::new(ErrorKind::TransactionLost, "the body left a transaction of its own open");
             return Err(Error::of(cause));

@@ -22,6 +22,7 @@ impl Transaction<'_> {
                 return Err(error.or_because(ErrorKind::TransactionLost));
             }
             self.set_closed();
+            self.catch_up().await;
             return Ok(());
         }
         let committed = self.run_constant(self.backend.commit()).await;
@@ -74,6 +75,7 @@ impl Transaction<'_> {
             committed = self.run_constant(self.backend.commit()).await;
         }
         self.set_closed();
+        self.catch_up().await;
         Ok(())
     }
 

@@ -1,15 +1,15 @@
 //! The guard that rolls back on a panic or a dropped future, which Diesel's own `transaction` does not.
 
 use super::state::{State, Transaction};
+use crate::driver::any_driver::AnyDriver;
 #[cfg(feature = "async")]
-use crate::driver::connection::AsyncIdemConnection;
+use crate::driver::async_connection::{self, AsyncIdemConnection};
 use crate::driver::connection::{self, IdemConnection};
-use crate::driver::interface::Driver;
 
 /// A borrowed connection. Dropping this rolls back whatever idem has open on it.
 pub(crate) struct TransactionGuard<'c, C> {
     pub(crate) conn: &'c mut C,
-    driver: fn(&mut C) -> &mut dyn Driver,
+    driver: fn(&mut C) -> AnyDriver<'_>,
     state: State,
 }
 
@@ -26,7 +26,7 @@ impl<'c, C> TransactionGuard<'c, C> {
     where
         C: AsyncIdemConnection,
     {
-        Self { conn, driver: connection::async_driver, state: State::default() }
+        Self { conn, driver: async_connection::async_driver, state: State::default() }
     }
 
     pub(crate) fn tx(&mut self) -> Transaction<'_> {

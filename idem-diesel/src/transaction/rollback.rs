@@ -21,11 +21,20 @@ impl Transaction<'_> {
             self.kill_session().await;
         }
         self.check_alive()?;
+        self.catch_up().await;
         if self.state.is_outer_lost {
             let cause = Cause::new(ErrorKind::Serialization, "the caller's whole transaction is rolled back");
             return Err(Error::of(cause));
         }
         Ok(())
+    }
+
+    /// Rolls back after the body's future was dropped.
+    pub(crate) async fn rollback_dropped_body(&mut self) {
+        if self.quirks.runs_dropped_statements {
+            return self.kill_session().await;
+        }
+        drop(self.rollback().await);
     }
 
     /// Rolls back after an error. Returns that error, or the rollback's if that says more.
@@ -133,20 +142,20 @@ impl Transaction<'_> {
             return;
         }
         self.driver.mark_broken();
-        self.state.phase = Phase::Killed;
-        self.state.unlocks.clear();
         // A driver that mixes up answers must not wait for one.
         if self.quirks.can_mix_up_answers {
             self.driver.abandon(None);
-        } else if let Some(sql) = self.backend.kill_session() {
-            drop(self.driver.batch(sql).await);
+        } else {
+            self.state.is_awaiting_answer = true;
+            drop(self.driver.batch(self.backend.kill_session()).await);
         }
+        self.state.phase = Phase::Killed;
+        self.state.unlocks.clear();
     }
 
     /// Rolls back from a destructor.
     pub(crate) fn abandon(&mut self) {
-        let is_idle = !self.state.is_awaiting_answer && self.state.unlocks.is_empty();
-        if self.state.phase == Phase::Killed || (self.state.phase == Phase::Closed && is_idle) {
+        if self.state.phase == Phase::Killed || self.is_idle() {
             return;
         }
         let rollback = self.owed_rollback();

@@ -1,7 +1,8 @@
 //! What is known of a transaction between two statements.
 
 use crate::backend::Backend;
-use crate::driver::interface::{Driver, Nesting, Quirks};
+use crate::driver::any_driver::AnyDriver;
+use crate::driver::interface::{Nesting, Quirks};
 use crate::driver::statement::Statement;
 
 /// The part of a [`Transaction`] that lasts while the body has the connection.
@@ -20,7 +21,7 @@ pub(crate) struct State {
     pub(super) is_outer_lost: bool,
     /// The queries that release locks which outlive a transaction.
     pub(super) unlocks: Vec<Statement<'static>>,
-    /// The server, where it has turned out to be another than the connection's type says.
+    /// The server, once it is known. It may turn out to be another than the connection's type says.
     pub(super) backend: Option<Backend>,
 }
 
@@ -40,7 +41,7 @@ pub(super) enum Phase {
 
 /// A transaction, or a savepoint inside the caller's.
 pub(crate) struct Transaction<'a> {
-    pub(super) driver: &'a mut dyn Driver,
+    pub(super) driver: AnyDriver<'a>,
     pub(super) state: &'a mut State,
     pub(super) backend: Backend,
     pub(super) quirks: Quirks,
@@ -50,7 +51,7 @@ pub(crate) struct Transaction<'a> {
 
 impl<'a> Transaction<'a> {
     /// Takes the connection back from whoever had it.
-    pub(crate) fn new(driver: &'a mut dyn Driver, state: &'a mut State) -> Self {
+    pub(crate) fn new(mut driver: AnyDriver<'a>, state: &'a mut State) -> Self {
         let (backend, quirks) = (state.backend.unwrap_or_else(|| driver.backend()), driver.quirks());
         Self { driver, state, backend, quirks, answers_match: !quirks.can_mix_up_answers }
     }
@@ -76,6 +77,28 @@ impl<'a> Transaction<'a> {
 
     pub(crate) fn is_outer_lost(&self) -> bool {
         self.state.is_outer_lost
+    }
+
+    pub(crate) fn is_kept_by_body(&self) -> bool {
+        self.quirks.is_kept_by_body
+    }
+
+    /// Whether the connection cannot be used again once what is open has been abandoned.
+    pub(crate) fn is_beyond_repair(&self) -> bool {
+        self.state.phase == Phase::Killed || (self.quirks.runs_dropped_statements && !self.is_idle())
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.state.phase == Phase::Closed && !self.state.is_awaiting_answer && self.state.unlocks.is_empty()
+    }
+
+    /// Has Diesel and idem agree on the depth. Only a connection on another thread needs this.
+    pub(super) async fn catch_up(&mut self) {
+        if let Some(caught_up) = self.driver.catch_up() {
+            self.state.is_awaiting_answer = true;
+            caught_up.await;
+            self.state.is_awaiting_answer = false;
+        }
     }
 
     pub(super) fn savepoint(&self) -> String {

@@ -8,6 +8,7 @@ use idem_core::ErrorKind;
 use tokio::sync::Notify;
 
 use super::drain::Outlived;
+use crate::context::in_current_call;
 use crate::error::Error;
 use crate::operation::client::{CLIENT, Client};
 
@@ -75,6 +76,7 @@ pub(super) async fn run_blocking<T: Send + 'static>(
         let span = tracing::Span::current();
         move || span.in_scope(work)
     };
+    let work = in_current_call(work);
     let joined = async {
         tokio::task::spawn_blocking({
             let client = CLIENT.get();

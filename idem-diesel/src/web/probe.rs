@@ -112,8 +112,3 @@ impl<T> AnyReturned for Returned<T> {
 pub fn future<T, F: Future<Output = T>>(body: F) -> F {
     body
 }
-
-/// Calls a body, whose `return` must not skip the commit.
-pub fn call<T>(body: impl FnOnce() -> T) -> T {
-    body()
-}

@@ -17,7 +17,7 @@ cases! {
 }
 
 /// Drops the future after so many polls, and says whether it had ended by then.
-fn ends_within(mut polls: i64, future: impl Future) -> bool {
+pub fn ends_within(mut polls: i64, future: impl Future) -> bool {
     RUNTIME.block_on(async {
         let mut future = pin!(future);
         std::future::poll_fn(|context| {
@@ -32,7 +32,7 @@ fn ends_within(mut polls: i64, future: impl Future) -> bool {
 }
 
 /// Runs a round with 1, 2, .. polls, until its future ends.
-fn at_each_poll(mut round: impl FnMut(i64) -> bool) {
+pub fn at_each_poll(mut round: impl FnMut(i64) -> bool) {
     let mut polls = 1;
     // A fast answer saves a poll, so one future that ends does not show that every point was reached.
     for _ in 0..3 {

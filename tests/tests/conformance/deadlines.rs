@@ -9,10 +9,11 @@ use idem_diesel::{ErrorKind, Identity};
 use crate::harness::{Conn, Control, Db, PATIENCE, Tally, kind, pay, wait};
 
 cases! {
-    a_late_body_is_rolled_back_and_the_connection_stays_usable: Async,
-    a_late_body_spares_the_callers_transaction: Async,
+    a_late_body_is_rolled_back_and_the_connection_stays_usable: DropsStatements,
+    a_late_body_never_commits_and_frees_its_key: Async,
+    a_late_body_spares_the_callers_transaction: DropsStatements,
     a_late_body_fails_its_whole_transaction_of_a_batch: Async,
-    a_statement_that_never_ends_does_not_hold_the_answer_up: Async & ManyWriters,
+    a_statement_that_never_ends_does_not_hold_the_answer_up: DropsStatements & ManyWriters,
 }
 
 /// Far more than a claim and a write take, as the deadline must find the body stalled.
@@ -33,6 +34,13 @@ fn a_late_body_is_rolled_back_and_the_connection_stays_usable(db: &Db) {
         (db.call(conn, &pay().timeout(PATIENCE), Identity::new("k")).unwrap(), db.rows()),
         (Executed(2), 1)
     );
+}
+
+fn a_late_body_never_commits_and_frees_its_key(db: &Db) {
+    let conn = &mut *db.connect();
+    assert_eq!(stall(db, conn), ErrorKind::TimedOut);
+    let retry = db.call(&mut *db.connect(), &pay().wait(PATIENCE), Identity::new("k"));
+    assert_eq!((retry.unwrap(), db.rows()), (Executed(2), 1));
 }
 
 fn a_late_body_spares_the_callers_transaction(db: &Db) {

@@ -14,6 +14,7 @@ mod batches;
 mod calls;
 mod cancellation;
 mod causes;
+mod checks;
 mod cleanup;
 mod crashes;
 mod deadlines;
@@ -24,6 +25,7 @@ mod growth;
 mod injection;
 mod input;
 mod insert_once;
+mod joined;
 mod nesting;
 #[cfg(feature = "full")]
 mod observability;
@@ -45,6 +47,7 @@ fn main() -> std::process::ExitCode {
         calls::CASES,
         cancellation::CASES,
         causes::CASES,
+        checks::CASES,
         cleanup::CASES,
         crashes::CASES,
         deadlines::CASES,
@@ -55,6 +58,7 @@ fn main() -> std::process::ExitCode {
         injection::CASES,
         input::CASES,
         insert_once::CASES,
+        joined::CASES,
         nesting::CASES,
         #[cfg(feature = "full")]
         observability::CASES,

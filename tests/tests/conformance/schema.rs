@@ -5,6 +5,7 @@ use idem_diesel::{ErrorKind, Outcome::Executed, Outcome::Replayed};
 use crate::harness::{Capability, Control, Db, Server, kind, race};
 
 cases! {
+    the_migration_creates_the_table_and_reverts: Sync,
     a_missing_table_is_named_and_the_body_does_not_run,
     eight_connections_install_at_once,
     installing_again_keeps_the_records,
@@ -158,4 +159,21 @@ fn a_journal_in_memory_is_refused_for_a_file(db: &Db) {
     }
     let in_memory = &mut *db.connect_to(":memory:");
     in_memory.install().and_then(|()| in_memory.check()).unwrap();
+}
+
+fn the_migration_creates_the_table_and_reverts(db: &Db) {
+    let folder = format!(
+        "{}/../idem-diesel/migrations/{}",
+        env!("CARGO_MANIFEST_DIR"),
+        db.server().choose("sqlite", "postgres", "mysql")
+    );
+    let conn = &mut *db.connect();
+    // A table that `install` has made keeps its records.
+    db.pay(conn, "k").unwrap();
+    assert_eq!((conn.migrate(&folder, false), db.pay(conn, "k").unwrap()), (1, Replayed(1)));
+
+    assert_eq!((conn.migrate(&folder, true), kind(conn.check())), (1, ErrorKind::NotInstalled));
+    assert_eq!([conn.migrate(&folder, false), conn.migrate(&folder, false)], [1, 0]);
+    conn.check().unwrap();
+    assert_eq!(db.pay(conn, "k").unwrap(), Executed(2));
 }

@@ -26,7 +26,7 @@ fn round_trips_are_pinned(db: &Db) {
     // Those of a first run, apart from the body's, and those of a replay.
     let (first_run, replay) = match db.driver() {
         "async-postgres" | "async-multi" => (2, 2),
-        "postgres" | "multi" => (4, 3),
+        "postgres" | "multi" | "interact-postgres" => (4, 3),
         "mariadb" | "async-mariadb" => (4, 4),
         "mysql-on-mariadb" | "async-mysql-on-mariadb" => (5, 1),
         "async-mysql" => (7, 1),

@@ -29,6 +29,7 @@ mod deadlines;
 mod extractors;
 mod failures;
 mod header;
+mod layers;
 mod on_actix;
 mod on_axum;
 mod races;

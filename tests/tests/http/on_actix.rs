@@ -112,6 +112,13 @@ fn borrowing(app: Shared, uri: actix_web::http::Uri, _conn: &mut diesel::PgConne
     respond(201, &[], uri.to_string().into())
 }
 
+/// It cannot change threads.
+type Head = HttpRequest;
+
+fn user_header(head: &Head) -> &str {
+    head.headers().get("user").unwrap().to_str().unwrap()
+}
+
 async fn read_raw(payload: Raw) -> Vec<u8> {
     payload.to_bytes().await.unwrap().into()
 }
@@ -190,6 +197,9 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
             .route("/patient-blocking", post().to(requests::patient_blocking))
             .route("/deadline", post().to(requests::deadline))
             .route("/traced", post().to(requests::traced))
+            .route("/guarded", post().to(requests::guarded))
+            .route("/guarded-blocking", post().to(requests::guarded_blocking))
+            .route("/joined-blocking", post().to(requests::joined_blocking))
             .route("/page", get().to(|| async { Html::new("<p>The shop</p>") }))
             .service(nested("/eu"))
             .service(nested("/us"))

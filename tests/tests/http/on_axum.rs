@@ -108,6 +108,12 @@ fn borrowing(app: Shared, request: Request, _conn: &mut diesel::PgConnection) ->
     respond(201, &[], request.uri().to_string().into())
 }
 
+type Head = Parts;
+
+fn user_header(head: &Head) -> &str {
+    head.headers["user"].to_str().unwrap()
+}
+
 type Raw = Request;
 
 async fn read_raw(request: Raw) -> Vec<u8> {
@@ -184,6 +190,9 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
         .route("/patient-blocking", post(requests::patient_blocking))
         .route("/deadline", post(requests::deadline))
         .route("/traced", post(requests::traced))
+        .route("/guarded", post(requests::guarded))
+        .route("/guarded-blocking", post(requests::guarded_blocking))
+        .route("/joined-blocking", post(requests::joined_blocking))
         .route("/page", get(Html("<p>The shop</p>")))
         .nest("/eu", nested())
         .nest("/us", nested())

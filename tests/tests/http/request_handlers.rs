@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::handlers::{Order, Script, effect, perform, work};
 use super::{
-    Account, Bytes, IdempotencyKey, Json, Query, Raw, Refusal, Response, Shared, Strict, Upload, User,
-    idempotent, read_raw, read_upload, respond,
+    Account, Bytes, Head, IdempotencyKey, Json, Query, Raw, Refusal, Response, Shared, Strict, Upload, User,
+    idempotent, read_raw, read_upload, respond, user_header,
 };
 use crate::service::TRACE;
 
@@ -190,4 +190,36 @@ pub async fn deadline(
 pub async fn traced(app: Shared, conn: &mut AsyncPgConnection) -> Response {
     conn.batch_execute("SELECT 1").await.unwrap();
     respond(201, &[], TRACE.get().into())
+}
+
+/// Takes the caller's id from a header, and refuses one who is in `banned`.
+fn caller(head: &Head) -> Result<(i64, String), Refusal> {
+    let id = user_header(head).parse().map_err(|_| Refusal(401))?;
+    Ok((id, format!("SELECT 1 / (count(*) = 0)::int FROM banned WHERE id = {id}")))
+}
+
+#[idempotent(
+    before(caller = caller(&head)?, _allowed = conn.batch_execute(&caller.1).await.map_err(|_| Refusal(403))?),
+    key = header("Idempotency-Key"), scope = caller.0, name = "guarded", pool = app.pool
+)]
+pub async fn guarded(app: Shared, head: Head, conn: &mut AsyncPgConnection) -> Result<Response, Refusal> {
+    work(&app, &Script::default(), conn).await.map(|_| respond(201, &[], caller.0.to_string().into()))
+}
+
+fn authorize(head: &Head, conn: &mut PgConnection) -> Result<i64, Refusal> {
+    let (id, check) = caller(head)?;
+    conn.batch_execute(&check).map(|()| id).map_err(|_| Refusal(403))
+}
+
+#[idempotent(before(id = authorize(&head, conn)?), key = header("Idempotency-Key"), scope = id, name = "guarded", pool = app.blocking_pool)]
+pub fn guarded_blocking(app: Shared, head: Head, conn: &mut PgConnection) -> Result<Response, Refusal> {
+    conn.batch_execute(&effect(&app).1).map_err(|_| Refusal(500))?;
+    Ok(respond(201, &[], id.to_string().into()))
+}
+
+#[idempotent(key = header("Idempotency-Key"), scope = (), name = "joined", pool = app.joined_pool, request = ())]
+pub fn joined_blocking(app: Shared, script: Query<Script>) -> Result<Response, Refusal> {
+    let (run, insert) = effect(&app);
+    app.joined_pool.get().unwrap().batch_execute(&insert).map_err(|_| Refusal(500))?;
+    pollster::block_on(perform(&app, &script, run))
 }

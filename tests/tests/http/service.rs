@@ -13,7 +13,7 @@ use diesel::r2d2;
 use diesel::sql_types::BigInt;
 use diesel_async::AsyncPgConnection;
 use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool};
-use idem_diesel::{KeyIssuer, Problem, Settings};
+use idem_diesel::{Joined, KeyIssuer, Problem, Settings};
 use idem_tests::proxy::Proxy;
 use tokio::sync::{Semaphore, oneshot};
 
@@ -52,6 +52,7 @@ pub type Serve = fn(TcpListener, Arc<App>, oneshot::Receiver<()>);
 pub struct App {
     pub pool: deadpool::Pool<AsyncPgConnection>,
     pub blocking_pool: r2d2::Pool<r2d2::ConnectionManager<PgConnection>>,
+    pub joined_pool: Joined<r2d2::Pool<r2d2::ConnectionManager<PgConnection>>>,
     pub keys: KeyIssuer,
     /// Holds up the bodies that are asked to wait, until it is closed.
     pub gate: Semaphore,
@@ -95,14 +96,16 @@ impl Service {
         idem_diesel::install(&mut observer).unwrap();
 
         let database = Proxy::start(&url);
+        let blocking_pool = r2d2::Pool::builder()
+            .min_idle(Some(0))
+            .build_unchecked(r2d2::ConnectionManager::new(database.url()));
         let app = Arc::new(App {
             pool: deadpool::Pool::builder(AsyncDieselConnectionManager::new(database.url()))
                 .max_size(10)
                 .build()
                 .unwrap(),
-            blocking_pool: r2d2::Pool::builder()
-                .min_idle(Some(0))
-                .build_unchecked(r2d2::ConnectionManager::new(database.url())),
+            joined_pool: Joined::new(blocking_pool.clone()),
+            blocking_pool,
             keys: KeyIssuer::new(SECRET, Duration::from_secs(3600))
                 .and_then(|keys| keys.also_accept(OLD_SECRET))
                 .unwrap(),

@@ -7,6 +7,7 @@
 mod pass {
     mod asynchronous;
     mod clash;
+    mod layers;
     mod options;
     mod shapes;
 }

@@ -124,6 +124,11 @@ pub async fn __yielding(call: Pin<Box<dyn Future<Output = Sent> + Send>>) -> Htt
     respond_sent(poll_blocking(call).await)
 }
 
+#[doc(hidden)]
+pub fn __refuse(error: impl Into<actix_web::Error>) -> HttpResponse {
+    HttpResponse::from_error(error)
+}
+
 /// As much of an [`Answer`] as can change threads.
 type Sent = (Reply, Option<Error>);
 

@@ -116,6 +116,11 @@ pub async fn __yielding(call: Pin<Box<dyn Future<Output = Response> + Send>>) ->
     poll_blocking(call).await.unwrap_or_else(IntoResponse::into_response)
 }
 
+#[doc(hidden)]
+pub fn __refuse(error: impl IntoResponse) -> Response {
+    error.into_response()
+}
+
 fn respond(answer: Result<Answer, Error>) -> Response {
     answer.unwrap_or_else(|error| Answer(Answered::Refused(error))).into()
 }

@@ -52,6 +52,8 @@ pub trait Session: Send {
     fn fetch_first<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Option<i64>>>;
     fn control(&mut self, step: Control) -> BoxFuture<'_, QueryResult<()>>;
     fn insert_once(&mut self, pledge: Pledge) -> BoxFuture<'_, Result<Insertion<Pledge>, Error>>;
+    /// Runs the migrations in this folder, or reverts them. Gives how many it ran.
+    fn migrate(&mut self, folder: &str, reverts: bool) -> usize;
     fn instrument(&mut self, instrumentation: Box<dyn Instrumentation>);
 }
 

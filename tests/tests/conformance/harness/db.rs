@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::driver::Driver;
 use super::pool::Builder;
-use super::{Capability, Conn, Lender, Reply, Server, pay, variant, wait};
+use super::{Capability, Conn, Lender, Reply, Server, joined, pay, variant, wait};
 
 const ROLE: &str = "IDEM_CHILD_ROLE";
 const PARENT_URL: &str = "IDEM_CHILD_URL";
@@ -24,7 +24,7 @@ const TABLES: &str = "CREATE TABLE effects (run BIGINT NOT NULL);
 
 pub struct Db {
     driver: &'static Driver,
-    pool: Option<Builder>,
+    pool: PoolKind,
     case: String,
     pub url: String,
     home: Home,
@@ -41,6 +41,14 @@ pub struct Tally {
     pub records: i64,
 }
 
+/// The kind of pool that the case runs with.
+#[derive(Clone, Copy)]
+pub(super) enum PoolKind {
+    None,
+    Plain(Builder),
+    Joined(joined::Builder),
+}
+
 enum Home {
     Folder(#[allow(dead_code)] TempDir),
     Schema(String),
@@ -49,7 +57,7 @@ enum Home {
 }
 
 impl Db {
-    pub(super) fn create(driver: &'static Driver, pool: Option<Builder>, case: String) -> Self {
+    pub(super) fn create(driver: &'static Driver, pool: PoolKind, case: String) -> Self {
         let (url, home) = if let Ok(url) = env::var(PARENT_URL) {
             (url, Home::Borrowed)
         } else if driver.server == Server::Sqlite {
@@ -108,7 +116,13 @@ impl Db {
     }
 
     pub fn pool(&self, size: u32, timeout: Duration) -> Box<dyn Lender> {
-        self.pool.expect("the case must need `Pool`")(&self.url, size, timeout)
+        let PoolKind::Plain(build) = self.pool else { panic!("the case must need `Pool`") };
+        build(&self.url, size, timeout)
+    }
+
+    pub fn joined(&self, size: u32) -> Box<dyn joined::Shared> {
+        let PoolKind::Joined(build) = self.pool else { panic!("the case must need `Joined`") };
+        build(&self.url, size)
     }
 
     /// What a child process is to do, or `None` in the parent.

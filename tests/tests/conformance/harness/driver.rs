@@ -18,6 +18,10 @@ pub enum Capability {
     Async,
     /// The case runs once for each kind of pool.
     Pool,
+    /// The case runs once for each kind of `Joined` pool.
+    Joined,
+    /// A call need not wait for a statement whose future it has dropped. One that sends closures to a thread must.
+    DropsStatements,
     /// Sessions that can be killed, with roles, time zones and languages.
     Sessions,
     /// Writers run side by side, so a duplicate hears `InFlight`, and bodies can deadlock.
@@ -64,6 +68,7 @@ pub struct Driver {
     pub is_async: bool,
     pub connect: fn(&str) -> Box<Conn>,
     pub pools: &'static [(&'static str, Builder)],
+    pub joined: &'static [(&'static str, super::joined::Builder)],
 }
 
 impl Driver {
@@ -73,11 +78,16 @@ impl Driver {
             Has::Sync => !self.is_async,
             Has::Async => self.is_async,
             Has::SnapshotIsolation => self.server == Server::Mariadb,
-            Has::UnreadAnswers => self.is_async && self.has(Has::Autocommit),
+            Has::UnreadAnswers => self.has(Has::DropsStatements) && self.has(Has::Autocommit),
+            Has::DropsStatements => self.is_async && !self.name.starts_with("interact"),
+            Has::Joined => !self.joined.is_empty(),
+            Has::SurvivesCancellation => {
+                self.has(Has::TransactionalDdl) && !self.name.starts_with("interact")
+            }
             Has::Pool => !self.pools.is_empty(),
             Has::Sessions | Has::ManyWriters => self.server != Server::Sqlite,
             Has::OneWriter => self.server == Server::Sqlite,
-            Has::DeferredConstraints | Has::TransactionalDdl | Has::SurvivesCancellation => {
+            Has::DeferredConstraints | Has::TransactionalDdl => {
                 matches!(self.server, Server::Sqlite | Server::Postgres)
             }
             Has::FailureAborts
@@ -111,36 +121,60 @@ impl Driver {
     }
 }
 
+/// Takes the kinds of plain pools, and then those of `Joined` ones with how calls on them run.
 macro_rules! driver {
-    ($name:literal, $server:ident, async $conn:ty $(as $wrap:path)?, [$($pool:ident),*]) => {
-        driver!($name, $server, true, |url| Box::new($($wrap)?(wait(<$conn>::establish(url)).unwrap())), $conn, $($pool)*)
+    ($name:literal, $server:ident, async $conn:ty $(as $wrap:path)?, $($pools:tt)*) => {
+        driver!($name, $server, true, Nonblocking, |url| Box::new($($wrap)?(wait(<$conn>::establish(url)).unwrap())), $conn, $($pools)*)
     };
-    ($name:literal, $server:ident, sync $conn:ty $(as $wrap:path)?, [$($pool:ident),*]) => {
-        driver!($name, $server, false, |url| Box::new($($wrap)?(<$conn>::establish(url).unwrap())), $conn, $($pool)*)
+    ($name:literal, $server:ident, sync $conn:ty $(as $wrap:path)?, $($pools:tt)*) => {
+        driver!($name, $server, false, Blocking, |url| Box::new($($wrap)?(<$conn>::establish(url).unwrap())), $conn, $($pools)*)
     };
-    ($name:literal, $server:ident, $is_async:literal, $connect:expr, $conn:ty, $($pool:ident)*) => {
-        Driver { name: $name, server: Server::$server, is_async: $is_async, connect: $connect, pools: &[$(pool!($pool, $conn)),*] }
+    ($name:literal, $server:ident, interact $conn:ty, $($pools:tt)*) => {
+        driver!($name, $server, true, Nonblocking, |url| Box::new(wrapped::<$conn>(url)), $conn, $($pools)*)
     };
+    (
+        $name:literal, $server:ident, $is_async:literal, $lender:ident, $connect:expr, $conn:ty,
+        [$($pool:ident),*] $(, [$($joined:ident $mode:ident),*])?
+    ) => {
+        Driver {
+            name: $name,
+            server: Server::$server,
+            is_async: $is_async,
+            connect: $connect,
+            pools: &[$(pool!($pool, $lender, $conn)),*],
+            joined: &[$($(joined!($joined, $mode, $conn)),*)?],
+        }
+    };
+}
+
+#[cfg(feature = "full")]
+fn wrapped<C: Connection + 'static>(url: &str) -> super::session::SyncWrapper<C> {
+    let url = url.to_owned();
+    wait(super::session::SyncWrapper::new(deadpool_diesel::Runtime::Tokio1, move || C::establish(&url)))
+        .unwrap()
 }
 
 #[cfg(not(feature = "full"))]
 pub static ALL: &[Driver] = &[
-    driver!("sqlite", Sqlite, sync SqliteConnection, [r2d2]),
+    driver!("sqlite", Sqlite, sync SqliteConnection, [r2d2], [r2d2 sync]),
     driver!("async-sqlite", Sqlite, async AsyncSqliteConnection, []),
 ];
 
 #[cfg(feature = "full")]
 pub static ALL: &[Driver] = &[
-    driver!("sqlite", Sqlite, sync SqliteConnection, [r2d2, deadpool_diesel]),
-    driver!("async-sqlite", Sqlite, async AsyncSqliteConnection, [deadpool, bb8]),
-    driver!("postgres", Postgres, sync diesel::PgConnection, [r2d2, deadpool_diesel]),
-    driver!("async-postgres", Postgres, async diesel_async::AsyncPgConnection, [deadpool, bb8]),
-    driver!("mariadb", Mariadb, sync diesel::MariadbConnection, [r2d2, deadpool_diesel]),
-    driver!("async-mariadb", Mariadb, async diesel_async::AsyncMariadbConnection, [deadpool, bb8]),
+    driver!("sqlite", Sqlite, sync SqliteConnection, [r2d2, deadpool_diesel], [r2d2 sync]),
+    driver!("async-sqlite", Sqlite, async AsyncSqliteConnection, [deadpool, bb8], [deadpool async]),
+    driver!("postgres", Postgres, sync diesel::PgConnection, [r2d2, deadpool_diesel], [r2d2 sync, r2d2 async]),
+    driver!("async-postgres", Postgres, async diesel_async::AsyncPgConnection, [deadpool, bb8], [deadpool async, bb8 async]),
+    driver!("mariadb", Mariadb, sync diesel::MariadbConnection, [r2d2, deadpool_diesel], [r2d2 sync]),
+    driver!("async-mariadb", Mariadb, async diesel_async::AsyncMariadbConnection, [deadpool, bb8], [deadpool async]),
     driver!("mysql", Mysql, sync diesel::MysqlConnection, [r2d2, deadpool_diesel]),
-    driver!("async-mysql", Mysql, async diesel_async::AsyncMysqlConnection, [deadpool, bb8]),
+    driver!("async-mysql", Mysql, async diesel_async::AsyncMysqlConnection, [deadpool, bb8], [bb8 async]),
     driver!("mysql-on-mariadb", Mariadb, sync diesel::MysqlConnection, [r2d2]),
     driver!("async-mysql-on-mariadb", Mariadb, async diesel_async::AsyncMysqlConnection, [deadpool]),
     driver!("multi", Postgres, sync diesel::PgConnection as multi::Any::Postgres, []),
     driver!("async-multi", Postgres, async diesel_async::AsyncPgConnection as async_multi::Any::Postgres, []),
+    driver!("interact-sqlite", Sqlite, interact SqliteConnection, [deadpool_diesel], [deadpool_diesel async]),
+    driver!("interact-postgres", Postgres, interact diesel::PgConnection, [deadpool_diesel], [deadpool_diesel async]),
+    driver!("interact-mysql", Mysql, interact diesel::MysqlConnection, [deadpool_diesel], [deadpool_diesel async]),
 ];

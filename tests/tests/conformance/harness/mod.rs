@@ -7,6 +7,8 @@ mod conn;
 mod db;
 #[macro_use]
 mod pool;
+#[macro_use]
+pub mod joined;
 mod driver;
 mod server;
 mod session;
@@ -23,6 +25,7 @@ use libtest_mimic::{Arguments, Trial};
 use tokio::runtime::Runtime;
 
 pub use self::conn::{Conn, Control, Pledge};
+use self::db::PoolKind;
 pub use self::db::{Db, Tally};
 pub use self::driver::Capability;
 use self::driver::Driver;
@@ -106,9 +109,11 @@ fn trials(driver: &'static Driver, variant: &'static Variant, cases: &[&'static 
     for &case in cases.iter().filter(|case| case.runs_on(driver) && variant.servers.contains(&driver.server))
     {
         let pools = if case.needs.contains(&Capability::Pool) {
-            driver.pools.iter().map(|&(name, build)| (name, Some(build))).collect()
+            driver.pools.iter().map(|&(name, build)| (name, PoolKind::Plain(build))).collect()
+        } else if case.needs.contains(&Capability::Joined) {
+            driver.joined.iter().map(|&(name, build)| (name, PoolKind::Joined(build))).collect()
         } else {
-            vec![("", None)]
+            vec![("", PoolKind::None)]
         };
         for (pool_name, pool) in pools {
             let parts: Vec<_> =

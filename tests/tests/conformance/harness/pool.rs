@@ -76,6 +76,10 @@ impl<P: AsyncPool> AsyncPool for Counted<P> {
     fn discard(lease: P::Lease) {
         P::discard(lease);
     }
+
+    fn __can_close(lease: &P::Lease) -> bool {
+        P::__can_close(lease)
+    }
 }
 
 pub struct Blocking<P>(pub Counted<P>);
@@ -175,34 +179,35 @@ impl<P: AsyncPool<Connection: Session + 'static> + Clone + Send + 'static> Lende
     }
 }
 
-/// A pool's name and its builder.
-macro_rules! pool {
-    (r2d2, $conn:ty) => {
-        ("r2d2", |url, size, timeout| {
-            let builder = diesel::r2d2::Pool::builder().max_size(size).connection_timeout(timeout);
-            Box::new(Blocking(builder.build_unchecked(diesel::r2d2::ConnectionManager::<$conn>::new(url)).into()))
-        })
-    };
-    (deadpool_diesel, $conn:ty) => {
-        ("deadpool-diesel", |url, size, timeout| {
-            let manager = deadpool_diesel::Manager::<$conn>::new(url, deadpool_diesel::Runtime::Tokio1);
-            Box::new(Blocking(pool!(deadpool_diesel::Pool::<_>::builder(manager) => size, timeout).into()))
-        })
-    };
-    (deadpool, $conn:ty) => {
-        ("deadpool", |url, size, timeout| {
-            use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool};
-            Box::new(Nonblocking(pool!(Pool::<$conn>::builder(AsyncDieselConnectionManager::new(url)) => size, timeout).into()))
-        })
-    };
-    (bb8, $conn:ty) => {
-        ("bb8", |url, size, timeout| {
-            use diesel_async::pooled_connection::{AsyncDieselConnectionManager, bb8::Pool};
-            let builder = Pool::<$conn>::builder().max_size(size).connection_timeout(timeout);
-            Box::new(Nonblocking(builder.build_unchecked(AsyncDieselConnectionManager::new(url)).into()))
-        })
-    };
+/// A pool of this kind, of `$size` connections to `$url`, that waits for `$timeout`.
+macro_rules! plain_pool {
+    (r2d2, $conn:ty, $url:expr, $size:expr, $timeout:expr) => {{
+        let builder = diesel::r2d2::Pool::builder().max_size($size).connection_timeout($timeout);
+        builder.build_unchecked(diesel::r2d2::ConnectionManager::<$conn>::new($url))
+    }};
+    (deadpool_diesel, $conn:ty, $url:expr, $size:expr, $timeout:expr) => {{
+        let manager = deadpool_diesel::Manager::<$conn>::new($url, deadpool_diesel::Runtime::Tokio1);
+        plain_pool!(deadpool_diesel::Pool::<_>::builder(manager) => $size, $timeout)
+    }};
+    (deadpool, $conn:ty, $url:expr, $size:expr, $timeout:expr) => {{
+        use diesel_async::pooled_connection::{AsyncDieselConnectionManager, deadpool::Pool};
+        plain_pool!(Pool::<$conn>::builder(AsyncDieselConnectionManager::new($url)) => $size, $timeout)
+    }};
+    (bb8, $conn:ty, $url:expr, $size:expr, $timeout:expr) => {{
+        use diesel_async::pooled_connection::{AsyncDieselConnectionManager, bb8::Pool};
+        let builder = Pool::<$conn>::builder().max_size($size).connection_timeout($timeout);
+        builder.build_unchecked(AsyncDieselConnectionManager::new($url))
+    }};
     ($deadpool:expr => $size:expr, $timeout:expr) => {
         $deadpool.max_size($size as usize).wait_timeout(Some($timeout)).runtime(deadpool_diesel::Runtime::Tokio1).build().unwrap()
+    };
+}
+
+/// A pool's name and its builder. `$lender` says whether calls on it are sync or async.
+macro_rules! pool {
+    ($kind:ident, $lender:ident, $conn:ty) => {
+        (stringify!($kind), |url, size, timeout| {
+            Box::new($lender(plain_pool!($kind, $conn, url, size, timeout).into()))
+        })
     };
 }

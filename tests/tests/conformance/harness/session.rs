@@ -9,6 +9,8 @@ use futures_util::future::BoxFuture;
 use idem_diesel::{Error, Insertion};
 
 use super::conn::{Control, Pledge, Session, Side, pledges};
+#[cfg(feature = "full")]
+use super::wait;
 
 pub type AsyncSqliteConnection = SyncConnectionWrapper<SqliteConnection>;
 
@@ -20,7 +22,7 @@ struct Number {
 
 /// `$boxed` turns what one of the library's methods returns into a boxed future.
 macro_rules! session {
-    ($type:ty, $side:ident, $library:ident, $connection:path, $simple:path, $manager:path, $insert:ident, $boxed:path, $first:ident) => {
+    ($type:ty, $side:ident, $library:ident, $connection:path, $simple:path, $manager:path, $insert:ident, $boxed:path, $first:ident, $migrate:ident) => {
         impl Session for $type {
             fn side(&mut self) -> Side<'_> {
                 Side::$side(self)
@@ -57,6 +59,10 @@ macro_rules! session {
                 $boxed(idem_diesel::$insert(self, pledges::table, key, values, is_same))
             }
 
+            fn migrate(&mut self, folder: &str, reverts: bool) -> usize {
+                $migrate!(self, folder, reverts)
+            }
+
             fn instrument(&mut self, instrumentation: Box<dyn Instrumentation>) {
                 <Self as $connection>::set_instrumentation(self, instrumentation);
             }
@@ -88,11 +94,27 @@ macro_rules! first_of_stream {
     };
 }
 
+macro_rules! migrate {
+    ($conn:expr, $folder:expr, $reverts:expr) => {{
+        use diesel_migrations::{FileBasedMigrations, MigrationHarness};
+        let source = FileBasedMigrations::from_path($folder).unwrap();
+        if $reverts { $conn.revert_all_migrations(source) } else { $conn.run_pending_migrations(source) }
+            .unwrap()
+            .len()
+    }};
+}
+
+macro_rules! cannot_migrate {
+    ($conn:expr, $folder:expr, $reverts:expr) => {
+        panic!("migrations need a sync connection: {} {}", $folder, $reverts)
+    };
+}
+
 macro_rules! blocking {
     ($($type:ty),*) => {$(
         session!(
             $type, Sync, diesel, diesel::Connection, diesel::connection::SimpleConnection,
-            diesel::connection::TransactionManager, insert_once, done, first_of_all
+            diesel::connection::TransactionManager, insert_once, done, first_of_all, migrate
         );
     )*};
 }
@@ -101,7 +123,7 @@ macro_rules! nonblocking {
     ($($type:ty),*) => {$(
         session!(
             $type, Async, diesel_async, diesel_async::AsyncConnection, diesel_async::SimpleAsyncConnection,
-            diesel_async::TransactionManager, insert_once_async, pending, first_of_stream
+            diesel_async::TransactionManager, insert_once_async, pending, first_of_stream, cannot_migrate
         );
     )*};
 }
@@ -118,6 +140,47 @@ nonblocking!(
     diesel_async::AsyncMariadbConnection,
     async_multi::Any
 );
+
+#[cfg(feature = "full")]
+pub use deadpool_diesel::Connection as SyncWrapper;
+
+/// An async body over a sync connection.
+#[cfg(feature = "full")]
+impl<C: Session + idem_diesel::IdemConnection + 'static> Session for SyncWrapper<C> {
+    fn side(&mut self) -> Side<'_> {
+        Side::Async(self)
+    }
+
+    fn send<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<()>> {
+        let sql = sql.to_owned();
+        Box::pin(async { self.interact(move |conn| wait(conn.send(&sql))).await.unwrap() })
+    }
+
+    fn fetch<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Vec<i64>>> {
+        let sql = sql.to_owned();
+        Box::pin(async { self.interact(move |conn| wait(conn.fetch(&sql))).await.unwrap() })
+    }
+
+    fn fetch_first<'a>(&'a mut self, sql: &'a str) -> BoxFuture<'a, QueryResult<Option<i64>>> {
+        first_of_all!(self, sql)
+    }
+
+    fn control(&mut self, step: Control) -> BoxFuture<'_, QueryResult<()>> {
+        Box::pin(async move { self.interact(move |conn| wait(conn.control(step))).await.unwrap() })
+    }
+
+    fn insert_once(&mut self, new: Pledge) -> BoxFuture<'_, Result<Insertion<Pledge>, Error>> {
+        Box::pin(async move { self.interact(move |conn| wait(conn.insert_once(new))).await.unwrap() })
+    }
+
+    fn migrate(&mut self, folder: &str, reverts: bool) -> usize {
+        self.lock().ok().unwrap().migrate(folder, reverts)
+    }
+
+    fn instrument(&mut self, instrumentation: Box<dyn Instrumentation>) {
+        self.lock().ok().unwrap().instrument(instrumentation);
+    }
+}
 
 #[cfg(feature = "full")]
 pub mod multi {

@@ -1,9 +1,16 @@
-use diesel::SqliteConnection;
+use diesel::{SqliteConnection, r2d2};
 use idem_diesel::{Error, idempotent};
 
 #[deny(unused)]
 #[idempotent(key = id)]
 fn unused(conn: &mut SqliteConnection, id: u8) -> Result<(), Error> {
+    Ok(())
+}
+
+#[deny(unused_must_use)]
+#[idempotent(key = id, pool = pool)]
+fn takes_its_own(pool: &r2d2::Pool<r2d2::ConnectionManager<SqliteConnection>>, id: u8, conn: &mut SqliteConnection) -> Result<(), Error> {
+    drop(pool.get());
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! What the attribute's expansion calls. None of it is public API.
 
+mod pools;
+
 #[cfg(feature = "actix")]
 pub use actix_web::{HttpRequest as ActixRequest, HttpResponse as ActixResponse};
 #[cfg(feature = "axum")]
@@ -9,6 +11,9 @@ pub use idem_core::http::DEFAULT_WAIT;
 use idem_core::{Identity, Storable};
 pub use inventory;
 
+#[cfg(feature = "async")]
+pub use self::pools::check_out;
+pub use self::pools::{AnyPool, HoldsJoined, NamedPool, conn_is_never_used, lend};
 #[cfg(feature = "__faults")]
 pub use crate::driver::faulty::{Fault, Faulty};
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
@@ -19,7 +24,7 @@ pub use crate::web::actix::incoming::{Head as ActixHead, Incoming as ActixIncomi
 #[cfg(feature = "axum")]
 pub use crate::web::axum::incoming::WithIncoming;
 #[cfg(feature = "http")]
-pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, call, future};
+pub use crate::web::probe::{AnyExtracted, AnyReturned, Extracted, Returned, future};
 
 /// Registers the function under its default name, and gives that name.
 #[doc(hidden)]
@@ -72,4 +77,9 @@ impl<T: serde::Serialize + ?Sized> Argument for T {
 /// Adds an argument to the fingerprint.
 pub fn argument<T: Argument + ?Sized>(identity: Identity, value: &T) -> Identity {
     value.add_to(identity)
+}
+
+/// Calls a body or the steps of `before`, whose `return` and `?` must not leave the function.
+pub fn call<T>(body: impl FnOnce() -> T) -> T {
+    body()
 }

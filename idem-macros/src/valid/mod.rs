@@ -1,14 +1,16 @@
 //! The mistakes that show in the syntax alone.
 
-use proc_macro2::Span;
-use syn::ext::IdentExt;
-use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprCall, ExprLit, FnArg, Ident, Lit, Result, Type};
+mod key;
 
+use proc_macro2::Span;
+use syn::spanned::Spanned;
+use syn::{Error, FnArg, Ident, Result, Type};
+
+use self::key::{check_parts, checked_key, unknown_argument};
 use crate::function::{Binding, Function};
 use crate::options::Options;
 use crate::plan::{Framework, Key, Plan};
-use crate::syntax::{mentions, root, same, ungroup, ungroup_type};
+use crate::syntax::{mentions, names, same, ungroup_type};
 
 pub fn plan<'a>(
     options: &'a Options,
@@ -25,13 +27,14 @@ pub fn plan<'a>(
     let mut inputs = function.bindings();
     let conn = connection(options, function, &mut inputs)?;
     let call = options.call.as_ref().map(|name| call(name, &mut inputs)).transpose()?;
-    let key = checked_key(key, &inputs)?;
+    let variables = with_steps(options, &inputs, conn.as_ref())?;
+    let key = checked_key(key, &variables)?;
     let compares_http =
         options.compare.as_ref().map_or(matches!(key, Key::Header(_)), |(_, is_http)| *is_http);
     let plan = Plan { options, function, framework, key, compares_http, conn, call, inputs };
     check_signature(&plan)?;
     check_request(&plan)?;
-    check_scope(&plan)?;
+    check_scope(&plan, &variables)?;
     check_skip(&plan)?;
     Ok(plan)
 }
@@ -40,18 +43,34 @@ fn take(inputs: &mut Vec<Binding>, name: &Ident) -> Option<Binding> {
     inputs.iter().position(|input| same(&input.ident, name)).map(|at| inputs.remove(at))
 }
 
-fn connection(options: &Options, function: &Function, inputs: &mut Vec<Binding>) -> Result<Binding> {
+/// The arguments, and the names that `before` gives.
+fn with_steps(options: &Options, inputs: &[Binding], conn: Option<&Binding>) -> Result<Vec<Binding>> {
+    let mut variables = inputs.to_vec();
+    for (name, _) in &options.before {
+        if variables.iter().chain(conn).any(|taken| same(&taken.ident, name)) {
+            return Err(Error::new(name.span(), format!("`{name}` is taken; give this step another name")));
+        }
+        variables.push(Binding { ident: name.clone(), mutability: None, cfgs: Vec::new(), ty: None });
+    }
+    Ok(variables)
+}
+
+fn connection(options: &Options, function: &Function, inputs: &mut Vec<Binding>) -> Result<Option<Binding>> {
     let conn = match &options.conn {
-        Some(name) => take(inputs, name).ok_or_else(|| unknown_argument(name, inputs))?,
-        None => ["conn", "_conn"]
-            .into_iter()
-            .find_map(|name| take(inputs, &Ident::new(name, Span::call_site())))
-            .ok_or_else(|| {
-                let message = "no argument is named `conn`; add `conn: &mut PgConnection` or the like, \
-                               or name the connection with `conn = db`";
-                Error::new(function.sig.paren_token.span.join(), message)
-            })?,
+        Some(name) => Some(take(inputs, name).ok_or_else(|| unknown_argument(name, inputs))?),
+        None => {
+            ["conn", "_conn"].into_iter().find_map(|name| take(inputs, &Ident::new(name, Span::call_site())))
+        }
     };
+    if conn.is_none() && options.pool.is_none() {
+        let message = "no argument is named `conn`; add `conn: &mut PgConnection` or the like, \
+                       name the connection with `conn = db`, or name a `Joined` pool with `pool = app.pool`";
+        return Err(Error::new(function.sig.paren_token.span.join(), message));
+    }
+    conn.map(|conn| checked_type(options, conn)).transpose()
+}
+
+fn checked_type(options: &Options, conn: Binding) -> Result<Binding> {
     match conn.ty.as_ref().map(ungroup_type) {
         Some(Type::Reference(reference)) if reference.mutability.is_some() => Ok(conn),
         Some(ty @ Type::Reference(_)) => Err(Error::new_spanned(ty, "the connection must be `&mut`")),
@@ -74,10 +93,13 @@ fn check_signature(plan: &Plan) -> Result<()> {
     if let Some(constness) = &sig.constness {
         return Err(Error::new_spanned(constness, "a `const fn` cannot reach a database; remove `const`"));
     }
-    if plan.framework.is_some() && plan.options.pool.is_none() && plan.conn.is_borrowed() {
+    if let Some(conn) = plan.conn.as_ref().filter(|conn| conn.is_borrowed())
+        && plan.framework.is_some()
+        && plan.options.pool.is_none()
+    {
         let message =
             "no extractor gives a handler a `&mut` connection; have idem lend it, as in `pool = app.pool`";
-        return Err(Error::new(plan.conn.ident.span(), message));
+        return Err(Error::new(conn.ident.span(), message));
     }
     if let Some((option, _)) = plan.options.timeout.as_ref().filter(|_| !plan.function.is_async()) {
         let message = "nothing can stop a sync body; make the function `async`, or set the database's statement timeout";
@@ -89,39 +111,6 @@ fn check_signature(plan: &Plan) -> Result<()> {
         return Err(Error::new(sig.ident.span(), message));
     }
     Ok(())
-}
-
-fn checked_key<'a>(key: &'a Expr, inputs: &[Binding]) -> Result<Key<'a>> {
-    check_parts(key, inputs)?;
-    let mut names = inputs.iter().map(|input| input.ident.unraw().to_string());
-    // A function of the user's own may be called `header` too, but then it takes an argument.
-    if mentions(key, "self") || names.any(|name| mentions(key, &name)) {
-        return Ok(Key::Value(key));
-    }
-    if let Expr::Call(call) = ungroup(key)
-        && root(&call.func).is_some_and(|function| function == "header")
-    {
-        return header_name(call).map(Key::Header);
-    }
-    let message = format!(
-        "this key names no argument, so it cannot tell a retry from a new call; {}, without quotes",
-        choose_from(inputs)
-    );
-    Err(Error::new_spanned(key, message))
-}
-
-fn header_name(call: &ExprCall) -> Result<&Expr> {
-    let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
-    let is_name = |expr: &&Expr| match ungroup(expr) {
-        Expr::Lit(ExprLit { lit: Lit::Str(name), .. }) => {
-            !name.value().is_empty() && name.value().chars().all(is_token)
-        }
-        _ => true,
-    };
-    let name = call.args.first().filter(|_| call.args.len() == 1).filter(is_name);
-    name.ok_or_else(|| {
-        Error::new_spanned(call, "`header` takes the name of one header, as in `header(\"Idempotency-Key\")`")
-    })
 }
 
 fn check_request(plan: &Plan) -> Result<()> {
@@ -152,24 +141,9 @@ fn check_request(plan: &Plan) -> Result<()> {
     }
 }
 
-/// Catches a misspelt argument. Constants and function calls are left to the compiler.
-fn check_parts(expr: &Expr, inputs: &[Binding]) -> Result<()> {
-    match (ungroup(expr), root(expr)) {
-        (Expr::Tuple(tuple), _) => tuple.elems.iter().try_for_each(|part| check_parts(part, inputs)),
-        (_, None) => Ok(()),
-        (_, Some(name)) => {
-            let is_variable = name != "self" && !name.to_string().starts_with(char::is_uppercase);
-            if is_variable && !inputs.iter().any(|input| same(&input.ident, name)) {
-                return Err(unknown_argument(name, inputs));
-            }
-            Ok(())
-        }
-    }
-}
-
-fn check_scope(plan: &Plan) -> Result<()> {
+fn check_scope(plan: &Plan, variables: &[Binding]) -> Result<()> {
     if let Some(scope) = &plan.options.scope {
-        return check_parts(scope, &plan.inputs);
+        return check_parts(scope, variables);
     }
     let sig = &plan.function.sig;
     let needed = |what: &str, example: &str| {
@@ -187,13 +161,13 @@ fn check_scope(plan: &Plan) -> Result<()> {
 
     // The connection's type says nothing about who is calling.
     let generic = needed("a generic function needs `scope`, as types are not in the fingerprint", "T::NAME");
-    let of_connection = |name: &Ident| mentions(&plan.conn.ty, &name.to_string());
+    let of_connection = |name: &Ident| plan.conn.iter().any(|conn| names(&conn.ty, name));
     if let Some(param) = sig.generics.type_params().find(|param| !of_connection(&param.ident)) {
         return Err(Error::new(param.ident.span(), generic));
     }
     let is_generic = |argument: &&FnArg| {
         matches!(argument, FnArg::Typed(typed)
-            if mentions(&typed.ty, "impl") && !mentions(&typed.pat, &plan.conn.ident.unraw().to_string()))
+            if mentions(&typed.ty, "impl") && !plan.conn.iter().any(|conn| names(&typed.pat, &conn.ident)))
     };
     sig.inputs.iter().find(is_generic).map_or(Ok(()), |argument| Err(Error::new_spanned(argument, generic)))
 }
@@ -201,7 +175,7 @@ fn check_scope(plan: &Plan) -> Result<()> {
 fn check_skip(plan: &Plan) -> Result<()> {
     let known = |name: &&Ident| {
         *name == "self"
-            || plan.inputs.iter().chain([&plan.conn]).chain(&plan.call).any(|it| same(&it.ident, name))
+            || plan.inputs.iter().chain(&plan.conn).chain(&plan.call).any(|it| same(&it.ident, name))
     };
     if let Some(name) = plan.options.skip.iter().find(|name| !known(name)) {
         return Err(unknown_argument(name, &plan.inputs));
@@ -217,13 +191,4 @@ fn check_skip(plan: &Plan) -> Result<()> {
         )),
         _ => Ok(()),
     }
-}
-
-fn unknown_argument(name: &Ident, inputs: &[Binding]) -> Error {
-    Error::new(name.span(), format!("no argument is named `{name}`; {}", choose_from(inputs)))
-}
-
-fn choose_from(inputs: &[Binding]) -> String {
-    let names: Vec<_> = inputs.iter().map(|input| format!("`{}`", input.ident)).collect();
-    if names.is_empty() { "add one".into() } else { format!("choose from {}", names.join(", ")) }
 }

@@ -1,0 +1,2 @@
+-- Every key can run again after this.
+DROP TABLE idem_keys;

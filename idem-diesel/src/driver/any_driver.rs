@@ -1,0 +1,35 @@
+//! The driver of a connection that idem has borrowed.
+
+use std::ops::{Deref, DerefMut};
+
+#[cfg(feature = "async")]
+use super::interact::InteractDriver;
+use super::interface::Driver;
+
+pub(crate) enum AnyDriver<'a> {
+    Direct(&'a mut dyn Driver),
+    #[cfg(feature = "async")]
+    Interact(InteractDriver<'a>),
+}
+
+impl<'a> Deref for AnyDriver<'a> {
+    type Target = dyn Driver + 'a;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Direct(driver) => *driver,
+            #[cfg(feature = "async")]
+            Self::Interact(driver) => driver,
+        }
+    }
+}
+
+impl DerefMut for AnyDriver<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Direct(driver) => *driver,
+            #[cfg(feature = "async")]
+            Self::Interact(driver) => driver,
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What the expansion does with `pool`, apart from running the call on it.
+
+use std::sync::Arc;
+
+#[cfg(feature = "async")]
+use crate::driver::pool::AsyncPool;
+use crate::driver::pool::Pool;
+use crate::error::Error;
+
+/// A connection for the steps of `before`.
+pub fn lend<P: Pool, T>(pool: &P, steps: impl FnOnce(&mut P::Connection) -> T) -> Result<T, Error> {
+    pool.lend(steps).map_err(Error::pool)
+}
+
+/// Like `lend`, from an async pool.
+#[cfg(feature = "async")]
+pub async fn check_out<P: AsyncPool>(pool: &P) -> Result<P::Lease, Error> {
+    pool.checkout().await.map_err(Error::pool)
+}
+
+/// A `Joined` pool, also behind a reference or a framework's wrapper.
+#[diagnostic::on_unimplemented(
+    message = "this function has no `conn` argument, and `{Self}` is not a `Joined` pool",
+    label = "a connection from this pool would not be in idem's transaction",
+    note = "if repositories take their own connections, give them and this function an `idem_diesel::Joined` pool",
+    note = "otherwise add `conn: &mut PgConnection` or the like, and write through that"
+)]
+pub trait HoldsJoined {
+    /// `Lending`.
+    type Lending;
+
+    /// `Joined::lending`.
+    fn lending(&self) -> &Self::Lending;
+}
+
+#[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
+#[diagnostic::do_not_recommend]
+impl<P> HoldsJoined for crate::joined::Joined<P> {
+    type Lending = crate::joined::Lending<P>;
+
+    fn lending(&self) -> &Self::Lending {
+        self.lending()
+    }
+}
+
+macro_rules! forward {
+    ($($(#[$cfg:meta])* $wrapper:ty;)*) => {$(
+        $(#[$cfg])*
+        #[diagnostic::do_not_recommend]
+        impl<P: HoldsJoined> HoldsJoined for $wrapper {
+            type Lending = P::Lending;
+
+            fn lending(&self) -> &P::Lending {
+                P::lending(self)
+            }
+        }
+    )*};
+}
+
+forward! {
+    &P;
+    Arc<P>;
+    #[cfg(feature = "axum")] axum::extract::State<P>;
+    #[cfg(feature = "axum")] axum::Extension<P>;
+    #[cfg(feature = "actix")] actix_web::web::Data<P>;
+}
+
+/// The pool of a function whose body never names its `conn`. An inherent method is chosen before a trait's.
+#[derive(Debug)]
+pub struct NamedPool<'a, P>(pub &'a P);
+
+impl<'a, P: HoldsJoined> NamedPool<'a, P> {
+    /// The body gets the connection from `get`.
+    pub fn for_the_call(self) -> &'a P::Lending {
+        self.0.lending()
+    }
+
+    /// So nothing is wrong.
+    pub fn conn_is_never_used(self) {}
+}
+
+/// Declares the function whose unused result is the warning.
+macro_rules! warning {
+    ($($function:tt)*) => {
+        /// A macro cannot raise a warning of its own.
+        #[must_use = "the body never uses `conn`, so its writes are outside idem's transaction: a rollback keeps them, and a \
+                      retry repeats them. If it takes its connections from a pool, wrap that in `idem_diesel::Joined` and name \
+                      it in `pool`. If it writes nothing, call the argument `_conn`"]
+        $($function)*
+    };
+}
+
+warning! {
+    pub fn conn_is_never_used() -> bool {
+        true
+    }
+}
+
+/// Any other pool.
+pub trait AnyPool: Sized {
+    /// A reference to it.
+    type Pool;
+
+    /// The pool itself.
+    fn for_the_call(self) -> Self::Pool;
+
+    warning! {
+        fn conn_is_never_used(self) -> bool {
+            true
+        }
+    }
+}
+
+impl<'a, P> AnyPool for NamedPool<'a, P> {
+    type Pool = &'a P;
+
+    fn for_the_call(self) -> &'a P {
+        self.0
+    }
+}

@@ -1,0 +1,42 @@
+//! Steps before the claim, and bodies that take their own connections.
+
+use idem_tests::proxy::Cut;
+
+use crate::service::Service;
+
+cases! {
+    a_step_names_the_scope_and_guards_replays_too,
+    a_step_that_gets_no_connection_is_a_503,
+    a_sync_body_gets_its_connection_from_a_joined_pool,
+}
+
+fn a_step_names_the_scope_and_guards_replays_too(service: &Service) {
+    service.sql("CREATE TABLE banned (id bigint)");
+    for route in ["/guarded", "/guarded-blocking"] {
+        let send = |user| service.post(route).key(route).user(user).send();
+        assert_eq!(
+            ["1", "2", "1", "nobody"].map(|user| send(user).gist()),
+            ["201", "201", "201 replayed", "401"]
+        );
+        assert_eq!(send("2").body, b"2");
+        service.sql("INSERT INTO banned VALUES (1)");
+        // A caller who is refused hears that, and nothing of the key.
+        assert_eq!([send("1").gist(), service.post(route).send().gist()], ["403", "403"]);
+        service.sql("DELETE FROM banned");
+    }
+    assert_eq!(service.tally(), (4, 4, 4));
+}
+
+fn a_step_that_gets_no_connection_is_a_503(service: &Service) {
+    service.database.cut(Cut::AfterBytes(0));
+    assert_eq!(
+        (service.post("/guarded").key("k").send().gist(), service.tally()),
+        ("503 unavailable".into(), (0, 0, 0))
+    );
+}
+
+fn a_sync_body_gets_its_connection_from_a_joined_pool(service: &Service) {
+    let gists = ["status=409", "", ""]
+        .map(|script| service.post(&format!("/joined-blocking?{script}")).key("k").send().gist());
+    assert_eq!((gists, service.tally()), (["409", "201", "201 replayed"].map(String::from), (2, 1, 1)));
+}
