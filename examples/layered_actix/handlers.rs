@@ -21,7 +21,7 @@ struct NewArticle {
 
 #[idempotent(key = header("Idempotency-Key"), before(user_id = current_user(&app, &req)?), scope = user_id, pool = app.pool)]
 #[post("/articles")]
-pub async fn create_article(
+pub async fn publish_article(
     app: web::Data<App>,
     req: HttpRequest,
     new: web::Json<NewArticle>,

@@ -31,7 +31,7 @@ async fn main() -> anyhow::Result<()> {
 
     let port = std::env::var("PORT").map_or(Ok(3000), |port| port.parse())?;
     let server = HttpServer::new(move || {
-        actix_web::App::new().app_data(app.clone()).service(handlers::create_article)
+        actix_web::App::new().app_data(app.clone()).service(handlers::publish_article)
     });
     let server = server.bind(("127.0.0.1", port))?;
     println!("Listening on http://{}", server.addrs()[0]);

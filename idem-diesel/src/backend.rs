@@ -101,7 +101,8 @@ impl Backend {
     /// Ends the session that runs it. SQLite has none, so there the connection can no longer write.
     pub(crate) fn kill_session(self) -> &'static str {
         match self {
-            Self::Sqlite => "PRAGMA query_only = 1; ROLLBACK",
+            // Outside a transaction, an error would make Diesel forget that the connection is broken.
+            Self::Sqlite => "PRAGMA query_only = 1; SAVEPOINT idem_broken; ROLLBACK; BEGIN",
             Self::Postgres => "SELECT pg_terminate_backend(pg_backend_pid())",
             Self::Mysql | Self::Mariadb => "KILL CONNECTION_ID()",
         }

@@ -4,6 +4,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use anyhow::Result;
+use diesel_async::SimpleAsyncConnection;
 use idem_diesel::Joined;
 use idem_diesel::testing::{Check, Failure};
 use ntest_timeout::timeout;
@@ -52,12 +53,12 @@ async fn each_keeps_one_row_after_a_kill_and_a_retry() -> Result<()> {
         let schema = Schema::create().await?;
         let (server, port) = serve(example(name)?.env("DATABASE_URL", &schema.url))?;
         // The request gets as far as its tags, so its article is written.
-        let holder = schema.lock("tags").await?;
+        let mut holder = schema.lock("tags").await?;
         let first = thread::spawn(move || post(&port, "k"));
         schema.until_blocked_on("tags").await?;
         server.kill()?;
         assert!(first.join().is_ok_and(|status| status.is_err()));
-        drop(holder);
+        holder.batch_execute("ROLLBACK").await?;
 
         let (_server, port) = serve(example(name)?.env("DATABASE_URL", &schema.url))?;
         assert_eq!((post(&port, "k")?, counts(&schema).await?), (201, [1, 2, 1]), "{name}");
@@ -145,7 +146,7 @@ async fn the_check_tells_whether_the_pool_is_joined_on_actix() -> Result<()> {
     let pool = database::open(&schema.url)?;
     for (key, repositories) in [("a", pool.clone()), ("b", Joined::new(pool.separate().clone()))] {
         let app = Data::new(handlers::App { pool: pool.clone(), blog: Blog::new(&repositories) });
-        let service = test::init_service(App::new().app_data(app).service(handlers::create_article)).await;
+        let service = test::init_service(App::new().app_data(app).service(handlers::publish_article)).await;
         let call = async || {
             let request = test::TestRequest::post().uri("/articles").insert_header(("idempotency-key", key));
             HEADERS
