@@ -35,7 +35,7 @@ async fn main() -> anyhow::Result<()> {
     // The server has waited for its clients, but not for the payments of those who hung up.
     let unfinished = idem_diesel::drain(Duration::from_secs(20)).await;
     reaper.stop().await;
-    anyhow::ensure!(unfinished == 0, "{unfinished} payments did not finish, and are rolled back");
+    anyhow::ensure!(unfinished == 0, "{unfinished} payments did not finish");
     Ok(())
 }
 

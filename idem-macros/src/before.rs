@@ -1,70 +1,68 @@
 //! The steps of `before`, which run ahead of the claim, on replays too.
 //!
 //! ```text
-//! let (user,) = match lend(&pool, |conn| { let user = authenticate(conn)?; Ok((user,)) }) {
-//!     Ok(Ok(values)) => values,
+//! let user = match lend(&pool, |conn| Ok(authenticate(conn)?)) {
+//!     Ok(Ok(value)) => value,
 //!     Ok(Err(error)) => return Err(error),
 //!     Err(no_connection) => return Err(no_connection.into()),
 //! };
 //! ```
-//! A pool has its connection back before the call asks for one.
+//! A pool has its connection back after each step, as the next one may take its own.
 
 use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
-use syn::parse_quote;
+use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
+use syn::{Expr, Ident, parse_quote};
 
 use crate::call;
 use crate::plan::Plan;
-use crate::syntax::{local, locate, mentions, without_impl_trait};
+use crate::syntax::{local, locate, mentions, names, without_impl_trait};
 
-/// `refuse` turns an error into what the function returns.
-pub fn steps(plan: &Plan, refuse: impl Fn(&TokenStream) -> TokenStream) -> TokenStream {
-    let (names, steps): (Vec<_>, Vec<_>) =
-        plan.options.before.iter().map(|(name, step)| (name, step)).unzip();
-    if names.is_empty() {
-        return TokenStream::new();
-    }
-    let (private, error_type) = (plan.private(), error_type(plan, &quote!(#(#steps)*)));
-    let (values, error, lease) = (local("values"), local("error"), local("lease"));
+/// `refuse` turns an error into what the function returns. A step that awaits must borrow `unshared` mutably.
+pub fn steps(plan: &Plan, unshared: &[Ident], refuse: impl Fn(&Ident) -> TokenStream) -> TokenStream {
+    let (value, error) = (local("value"), local("error"));
     let (ok, err, refusal) =
-        (quote!(::core::result::Result::Ok), quote!(::core::result::Result::Err), refuse(&quote!(#error)));
-
-    let block = quote!({ #(let #names = #steps;)* #ok::<_, #error_type>((#(#names,)*)) });
-    let run = if mentions(&block, "await") {
-        quote!(async #block.await)
-    } else {
-        quote!(#private::call(|| #block))
+        (quote!(::core::result::Result::Ok), quote!(::core::result::Result::Err), refuse(&error));
+    let or_return = |result: TokenStream| {
+        quote!({
+            let #value = #result;
+            #[allow(clippy::question_mark)]
+            match #value { #ok(#value) => #value, #err(#error) => return #refusal }
+        })
     };
-    let conn = plan.conn.as_ref().filter(|conn| plan.before_names(&conn.ident));
-    let result = match plan.options.pool.as_ref().zip(conn.map(call::parameter)) {
-        None => run,
-        Some((pool, conn)) if plan.function.is_async() => quote! {
-            match #private::check_out(&#pool).await {
-                #ok(mut #lease) => { let #conn = &mut *#lease; #run }
-                #err(#error) => return #refusal,
+    let statements = plan.options.before.iter().map(|(name, step)| {
+        let (private, error_type, awaits) = (plan.private(), error_type(plan, step), mentions(step, "await"));
+        let borrowed = unshared.iter().filter(|variable| awaits && names(step, variable));
+        let block = quote!({ #(let _ = &mut #borrowed;)* let #value = #step; #ok::<_, #error_type>(#value) });
+        let conn = plan.conn.as_ref().filter(|conn| names(step, &conn.ident)).map(call::parameter);
+        let result = match plan.options.pool.as_ref().zip(conn) {
+            None if awaits => quote!(async #block.await),
+            None => quote!(#private::call(|| #block)),
+            Some((pool, conn)) if plan.function.is_async() => {
+                let (lease, context) = (local("lease"), local("context"));
+                let checked_out = or_return(quote!(#private::check_out(&#pool).await));
+                quote!({
+                    let (mut #lease, #context) = #checked_out;
+                    let #conn = &mut *#lease;
+                    #private::within(#context, async #block).await
+                })
             }
-        },
-        Some((pool, conn)) => quote! {
-            match #private::lend(&#pool, |#conn| #block) {
-                #ok(#values) => #values,
-                #err(#error) => return #refusal,
-            }
-        },
-    };
-    quote! {
-        let #values = #result;
-        #[allow(clippy::question_mark, clippy::manual_let_else)]
-        let (#(#names,)*) = match #values {
-            #ok(#values) => #values,
-            #err(#error) => return #refusal,
+            Some((pool, conn)) if plan.framework.is_some() => or_return(quote!({
+                #[allow(unused_imports)]
+                use #private::BlockingPool as _;
+                #private::NamedPool(&#pool).lend_in_handler(|#conn| #block).await
+            })),
+            Some((pool, conn)) => or_return(quote!(#private::lend(&#pool, |#conn| #block))),
         };
-    }
+        let value = or_return(result);
+        quote!(let #name = #value;)
+    });
+    statements.collect()
 }
 
 /// The function's error type. A handler need not return a `Result` unless a step can fail.
-fn error_type(plan: &Plan, steps: &TokenStream) -> TokenStream {
-    let can_fail = steps.to_string().contains('?') || mentions(steps, "return");
+fn error_type(plan: &Plan, step: &Expr) -> TokenStream {
+    let can_fail = step.to_token_stream().to_string().contains('?') || mentions(step, "return");
     let Some(output) = plan.function.output().filter(|_| can_fail || plan.framework.is_none()) else {
         return quote!(::core::convert::Infallible);
     };

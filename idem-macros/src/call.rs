@@ -32,7 +32,7 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
         let (krate, variable) = (plan.krate(), local("store"));
         quote_spanned!(store.span()=> let #variable = <#krate::Store as ::core::clone::Clone>::clone(&#store);)
     });
-    let (method, find_source, source) = source(plan);
+    let Source { method, pool, prepare, argument: source } = source(plan);
 
     // One span for the whole call and its `await` lets the compiler fold their errors into one.
     let span = source.span();
@@ -47,53 +47,74 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
         let method = Ident::new(method, span);
         quote_spanned!(span=> #receiver.#method(#source, #identity_var, |#parameters| #body))
     };
+    // Unlike `let`, `match` keeps the temporaries of the pool's expression alive.
+    let (variable, mut call) = (local("pool"), quote!(#prepare #call));
+    if let Some(pool) = pool {
+        call = quote!(match #pool { #variable => { #call } });
+    }
     quote! {
         #identity
         #(#store)*
         let #receiver = #operation #settings;
-        #find_source
         #call
     }
 }
 
-/// The method to call, any statements that prepare its first argument, and that argument.
-fn source(plan: &Plan) -> (&'static str, TokenStream, TokenStream) {
-    let (private, variable) = (plan.private(), local("pool"));
-    let warned = plan.unused_conn().map(|conn| &conn.ident).filter(|conn| !conn.to_string().starts_with('_'));
+/// Where the call gets its connection.
+struct Source {
+    method: &'static str,
+    /// An expression to evaluate once, for `prepare` and `argument` to name.
+    pool: Option<TokenStream>,
+    prepare: TokenStream,
+    argument: TokenStream,
+}
+
+fn source(plan: &Plan) -> Source {
     let Some(pool) = &plan.options.pool else {
         let source = plan.conn.iter().map(|conn| {
-            let (ident, borrow) =
-                (&conn.ident, (!conn.is_borrowed()).then(|| quote_spanned!(conn.ident.span()=> &mut)));
-            quote!(#borrow #ident)
+            let ident = &conn.ident;
+            if conn.is_borrowed() { quote!(#ident) } else { quote_spanned!(ident.span()=> &mut #ident) }
         });
-        let warning = warned.map(|conn| locate(&quote!(#private::conn_is_never_used();), conn.span()));
-        return ("run", quote!(#warning), source.collect());
+        return Source {
+            method: "run",
+            pool: None,
+            prepare: warn_of_unused_conn(plan),
+            argument: source.collect(),
+        };
     };
-    let (span, pool) = (pool.span(), quote_spanned!(pool.span()=> &#pool));
-    let private = locate(&private, span);
+    let (span, variable) = (pool.span(), local("pool"));
+    let (private, pool) = (locate(&plan.private(), span), quote_spanned!(span=> &#pool));
+    let pooled = |pool, prepare, argument| Source { method: "run_pooled", pool, prepare, argument };
     if plan.conn.is_none() {
-        return (
-            "run_pooled",
+        return pooled(
+            Some(quote_spanned!(span=> #private::lending(#pool))),
             TokenStream::new(),
-            quote_spanned!(span=> #private::HoldsJoined::lending(#pool)),
+            locate(&variable, span),
         );
     }
-    let Some(conn) = plan.unused_conn() else { return ("run_pooled", TokenStream::new(), pool) };
+    let Some(conn) = plan.unused_conn() else { return pooled(None, TokenStream::new(), pool) };
     // Only the pool's type tells whether it is `Joined`. The argument's type is named so that its import stays in use.
-    let ty = without_impl_trait(&borrowed_type(conn), parse_quote!(()));
-    let warning = warned.map(|conn| {
-        let call = quote_spanned!(conn.span()=> (#variable).conn_is_never_used(););
-        let named = locate(&quote!(#private::NamedPool), conn.span());
-        quote!(#named #call)
-    });
-    let find = quote! {
+    let (ty, warning) =
+        (without_impl_trait(&borrowed_type(conn), parse_quote!(())), warn_of_unused_conn(plan));
+    let prepare = quote! {
         #[allow(unused_imports)]
         use #private::AnyPool as _;
-        let #variable = #pool;
         let _: ::core::marker::PhantomData<#ty>;
         #warning
     };
-    ("run_pooled", find, quote_spanned!(span=> #private::NamedPool(#variable).for_the_call()))
+    pooled(Some(pool), prepare, quote_spanned!(span=> #private::NamedPool(#variable).for_the_call()))
+}
+
+/// A statement that the compiler warns of, at `conn`, unless the pool is `Joined`.
+fn warn_of_unused_conn(plan: &Plan) -> TokenStream {
+    let Some(conn) = plan.unused_conn().filter(|conn| !conn.ident.to_string().starts_with('_')) else {
+        return TokenStream::new();
+    };
+    let (private, pool, span) = (plan.private(), local("pool"), conn.ident.span());
+    if plan.options.pool.is_some() {
+        return quote_spanned!(span=> { use #private::NamedPool; NamedPool(#pool).conn_is_never_used(); });
+    }
+    quote_spanned!(span=> { use #private::conn_is_never_used; conn_is_never_used(); })
 }
 
 fn settings(plan: &Plan) -> TokenStream {

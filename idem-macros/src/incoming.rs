@@ -15,41 +15,44 @@ use syn::spanned::Spanned;
 use syn::{FnArg, Ident, Signature, Type, parse_quote};
 
 use crate::plan::{Framework, Key, Plan};
-use crate::syntax::{each_binding, local, names, ungroup_type};
+use crate::syntax::{each_binding, local, mentions, names, ungroup_type};
 
-/// Adds the extractor. Returns the variables that the body must borrow mutably.
-///
-/// axum's `Request` is not `Sync`, so a closure that held a shared reference to it would not be `Send`.
-pub fn add_extractor(plan: &Plan, framework: Framework, sig: &mut Signature) -> Vec<Ident> {
-    let (krate, incoming) = (plan.krate(), local("incoming"));
+pub fn add_extractor(plan: &Plan, framework: Framework, sig: &mut Signature) {
+    let (private, incoming) = (plan.private(), local("incoming"));
     // The parentheses hide the variable from `#[instrument]`.
     if framework == Framework::Actix {
-        sig.inputs.insert(
-            usize::from(sig.receiver().is_some()),
-            parse_quote!((#incoming): #krate::__private::ActixIncoming),
-        );
-        return Vec::new();
+        let first = usize::from(sig.receiver().is_some());
+        return sig.inputs.insert(first, parse_quote!((#incoming): #private::ActixIncoming));
     }
-    let wrapper = quote!(#krate::__private::WithIncoming);
-    let mut borrowed = Vec::new();
+    let wrapper = quote!(#private::WithIncoming);
     match sig.inputs.last_mut() {
         Some(FnArg::Typed(last)) if !is_state(&last.ty) => {
-            each_binding(&mut last.pat, |binding| {
-                let name = &binding.ident;
-                let is_elsewhere =
-                    plan.is_conn(name) || plan.is_for_before(name) || names(&plan.options.pool, name);
-                if binding.by_ref.is_none() && !is_elsewhere {
-                    binding.mutability.get_or_insert_default();
-                    borrowed.push(binding.ident.clone());
-                }
-            });
             let (pattern, ty) = (&last.pat, &last.ty);
             (*last.pat, *last.ty) =
                 (parse_quote!(#wrapper(#pattern, (#incoming))), parse_quote!(#wrapper<#ty>));
         }
         _ => sig.inputs.push(parse_quote!(#wrapper((), (#incoming)): #wrapper<()>)),
     }
-    borrowed
+}
+
+/// Makes the variables of the last extractor `mut`, and returns them, for closures to borrow mutably.
+///
+/// axum's `Request` is not `Sync`, so a closure that held a shared reference to it would not be `Send`.
+pub fn unshare_last(plan: &Plan, sig: &mut Signature) -> Vec<Ident> {
+    let mut variables = Vec::new();
+    if let Some(FnArg::Typed(last)) = sig.inputs.last_mut().filter(|last| !mentions(last, "cfg")) {
+        last.attrs.push(parse_quote!(#[allow(unused_mut)]));
+        each_binding(&mut last.pat, |binding| {
+            if binding.by_ref.is_none()
+                && !plan.is_conn(&binding.ident)
+                && !names(&plan.options.pool, &binding.ident)
+            {
+                binding.mutability.get_or_insert_default();
+                variables.push(binding.ident.clone());
+            }
+        });
+    }
+    variables
 }
 
 /// `#[debug_handler]` finds the state by this name, and would miss it inside a wrapper.

@@ -40,8 +40,11 @@ pub fn function(plan: &Plan) -> TokenStream {
     let operation = quote!(#start #output #end #(#on_error)*);
     let run = call::run(plan, &operation, &quote!(-> #output #block));
 
-    let before =
-        before::steps(plan, |error| quote!(::core::result::Result::Err(::core::convert::From::from(#error))));
+    let before = before::steps(
+        plan,
+        &[],
+        |error| quote!(::core::result::Result::Err(::core::convert::From::from(#error))),
+    );
     let statements = if function.boxed.is_some() {
         quote!(::std::boxed::Box::pin(async move { #moves #before #run }))
     } else {

@@ -68,13 +68,9 @@ impl Plan<'_> {
         self.conn.as_ref().is_some_and(|conn| conn.ident == *name)
     }
 
-    pub fn before_names(&self, name: &Ident) -> bool {
-        self.options.before.iter().any(|(_, step)| names(step, name))
-    }
-
     /// Whether only `before` needs this argument. It may then have moved, and need not change threads.
     pub fn is_for_before(&self, name: &Ident) -> bool {
-        self.before_names(name) && !names(&self.function.body, name)
+        self.options.before.iter().any(|(_, step)| names(step, name)) && !names(&self.function.body, name)
     }
 
     /// The arguments that leave the outward signature.

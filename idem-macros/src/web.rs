@@ -19,26 +19,31 @@ use syn::spanned::Spanned;
 use syn::{Ident, Signature, parse_quote};
 
 use crate::plan::{Framework, Plan};
-use crate::syntax::{inferred, local, promised_traits};
+use crate::syntax::{inferred, local, names, promised_traits};
 use crate::{before, call, incoming};
 
 pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let Plan { function, options, .. } = plan;
     let (krate, name, module) = (plan.krate(), call::name(plan), module(plan, framework));
     let mut sig = call::signature(plan);
-    let (borrowed, read) = if plan.reads_request() {
-        (incoming::add_extractor(plan, framework, &mut sig), Some(incoming::read(plan)))
+    let is_new = plan.reads_request() || !options.before.is_empty();
+    let unshared = if is_new && framework == Framework::Axum {
+        incoming::unshare_last(plan, &mut sig)
     } else {
-        (Vec::new(), None)
+        Vec::new()
     };
+    let read = plan.reads_request().then(|| {
+        incoming::add_extractor(plan, framework, &mut sig);
+        incoming::read(plan)
+    });
     make_handler(plan, framework, &mut sig);
 
     let constructor = if options.rejects_duplicates { quote!(rejecting) } else { quote!(operation) };
     let on_error =
         options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error_status(#choose)));
     let operation = quote!(#module::#constructor(#name) #(#on_error)*);
-    let before = before::steps(plan, |error| quote!(#module::__refuse(#error)));
-    let run = call::run(plan, &operation, &body(plan, framework, &borrowed));
+    let before = before::steps(plan, &unshared, |error| quote!(#module::__refuse(#error)));
+    let run = call::run(plan, &operation, &body(plan, framework, &unshared));
     let respond = respond(plan, framework, &quote!(#before #read), &run);
 
     let optional_keys = (framework == Framework::Actix).then(|| check_optional_keys(plan));
@@ -79,7 +84,7 @@ fn make_handler(plan: &Plan, framework: Framework, sig: &mut Signature) {
 }
 
 /// The block that runs the user's body, and reads its response into an `Answer`.
-fn body(plan: &Plan, framework: Framework, borrowed: &[Ident]) -> TokenStream {
+fn body(plan: &Plan, framework: Framework, unshared: &[Ident]) -> TokenStream {
     let Plan { function, options, .. } = plan;
     let (krate, module) = (plan.krate(), module(plan, framework));
     let (request, returned, answer, store) =
@@ -105,6 +110,7 @@ fn body(plan: &Plan, framework: Framework, borrowed: &[Ident]) -> TokenStream {
             #module::Answer::#read_blocking(#store #request #result)
         }
     };
+    let borrowed = unshared.iter().filter(|variable| names(&function.body, variable));
     quote!({ #(let _ = &mut #borrowed;)* #run })
 }
 

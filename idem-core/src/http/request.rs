@@ -95,6 +95,10 @@ fn parts(media: &Mime, body: &[u8]) -> Option<Vec<Part>> {
     let mut parts = Vec::new();
     // The whole body is there, so nothing waits.
     while let Some(field) = multipart.next_field().now_or_never()?.ok()? {
+        // The parser takes the content of a part without headers for its headers, and loses it.
+        if field.headers().is_empty() {
+            return None;
+        }
         let (name, file_name) = (field.name().map(String::from), field.file_name().map(String::from));
         let headers = part_headers(&field);
         parts.push((name, file_name, headers, digest(&field.bytes().now_or_never()?.ok()?)));

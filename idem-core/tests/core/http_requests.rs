@@ -79,6 +79,13 @@ fn a_file_name_that_the_parser_cannot_read_still_counts() {
 }
 
 #[test]
+fn a_part_without_headers_still_counts() {
+    let mixed = |content| format!("--x\r\n\r\n{content}\r\n--x\r\nContent-Type: a/b\r\n\r\nlast\r\n--x--");
+    let [first, other] = ["a", "b"].map(|content| body("multipart/mixed; boundary=x", mixed(content)));
+    assert_ne!(first, other);
+}
+
+#[test]
 fn a_body_may_be_as_deep_as_any_other_input() {
     let nested = |levels| ["[".repeat(levels), "]".repeat(levels)].concat();
     let result =

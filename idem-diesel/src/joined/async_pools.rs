@@ -30,6 +30,7 @@ fn can_close<P: JoinablePool>(lease: &Lease<P::Pooled>) -> bool {
     P::CAN_CLOSE && lease.slot.is_none()
 }
 
+#[diagnostic::do_not_recommend]
 impl<P: JoinablePool> AsyncPool for Joined<P> {
     type Connection = P::Connection;
     type Lease = Lease<P::Pooled>;
@@ -51,6 +52,7 @@ impl<P: JoinablePool> AsyncPool for Joined<P> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<P: JoinablePool> AsyncPool for Lending<P> {
     type Connection = Lent<P::Pooled>;
     type Lease = Box<Self::Connection>;

@@ -69,6 +69,7 @@ impl<M: Manager<Type = SyncWrapper<C>> + 'static, C: Send + 'static> Lease<Objec
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<M, C> Pool for Joined<managed::Pool<M>>
 where
     M: Manager<Type = SyncWrapper<C>, Error: std::error::Error + Sync> + 'static,

@@ -36,6 +36,7 @@ impl<M: ManageConnection> Lending<r2d2::Pool<M>> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<M: ManageConnection<Connection: IdemConnection>> Pool for Joined<r2d2::Pool<M>> {
     type Connection = M::Connection;
 
@@ -48,6 +49,7 @@ impl<M: ManageConnection<Connection: IdemConnection>> Pool for Joined<r2d2::Pool
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<M: ManageConnection<Connection: IdemConnection>> Pool for Lending<r2d2::Pool<M>> {
     type Connection = Lent<r2d2::PooledConnection<M>>;
 
@@ -78,6 +80,7 @@ mod in_async_functions {
         }
     }
 
+    #[diagnostic::do_not_recommend]
     impl<M: ManageConnection<Connection: IdemConnection>> AsyncPool for Lending<r2d2::Pool<M>> {
         type Connection = Lent<r2d2::PooledConnection<M>>;
         type Lease = Box<Self::Connection>;

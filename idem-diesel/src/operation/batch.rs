@@ -238,7 +238,7 @@ impl<'a, R, T> Batch<'a, R, T> {
         let mut rounds = Rounds::new(&self.operation.spec, &mut states);
         while let Some((conn, supervisor)) = runner.next_run(&mut rounds).await {
             let Some((event, call)) = self.events_to_run(&rounds).pop() else { break };
-            let result = supervisor.run(pin!(body.clone()(conn, event, call))).await;
+            let result = supervisor.run(pin!(Some(body.clone()(conn, event, call)))).await;
             let endings = result.map(|result| self.encode(&rounds, vec![result]));
             runner.finish(&mut rounds, endings).await;
         }
@@ -259,7 +259,7 @@ impl<'a, R, T> Batch<'a, R, T> {
         let mut states = self.states(identify, Sharing::Body);
         let mut rounds = Rounds::new(&self.operation.spec, &mut states);
         while let Some((conn, supervisor)) = runner.next_run(&mut rounds).await {
-            let values = supervisor.run(pin!(body.clone()(conn, &self.events_to_run(&rounds)))).await;
+            let values = supervisor.run(pin!(Some(body.clone()(conn, &self.events_to_run(&rounds))))).await;
             let endings = values.map(|values| self.encode_bulk(&rounds, values));
             runner.finish(&mut rounds, endings).await;
         }

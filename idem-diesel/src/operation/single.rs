@@ -148,7 +148,7 @@ impl<R> Operation<'_, R> {
         let call = rounds.calls_to_run().next();
         if let (Some((conn, supervisor)), Some((_, call))) = (run, call) {
             let endings = supervisor
-                .run(pin!(body(conn, call)))
+                .run(pin!(Some(body(conn, call))))
                 .await
                 .map(|value| vec![self.encode(value, &mut result)]);
             runner.finish(&mut rounds, endings).await;

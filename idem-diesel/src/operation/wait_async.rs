@@ -5,11 +5,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use idem_core::cause::{Cause, ErrorKind};
+use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep};
 
 use super::client;
 use super::waiters::{self, Waiter};
-use crate::context::CallContext;
+use crate::context::{CallContext, Entered};
 use crate::driver::async_connection::{self, AsyncIdemConnection};
 use crate::driver::source::Source;
 use crate::error::Error;
@@ -133,26 +134,46 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     /// Gives the body's result, or `None` at the deadline.
-    pub(super) fn run<F: Future>(self, body: Pin<&mut F>) -> Supervised<'_, F> {
+    pub(super) fn run<F: Future>(self, body: Pin<&mut Option<F>>) -> Supervised<'_, F> {
         Supervised { supervisor: self, body }
+    }
+
+    fn enter(&self) -> Option<Entered> {
+        self.context.as_ref().map(CallContext::enter)
+    }
+
+    // A body that spends the task's whole budget would keep the timer from ever being ready.
+    fn is_late(&mut self, context: &mut Context<'_>) -> bool {
+        self.timer.as_mut().is_some_and(|timer| Pin::new(&mut unconstrained(timer)).poll(context).is_ready())
     }
 }
 
 /// This is no `async fn`, as users' crates compile it for each body.
 pub(super) struct Supervised<'a, F> {
     supervisor: Supervisor,
-    body: Pin<&'a mut F>,
+    body: Pin<&'a mut Option<F>>,
 }
 
 impl<F: Future> Future for Supervised<'_, F> {
     type Output = Option<F::Output>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let _entered = self.supervisor.context.as_ref().map(CallContext::enter);
-        match (self.body.as_mut().poll(context), &mut self.supervisor.timer) {
-            (Poll::Ready(result), _) => Poll::Ready(Some(result)),
-            (Poll::Pending, Some(timer)) => timer.as_mut().poll(context).map(|()| None),
-            (Poll::Pending, None) => Poll::Pending,
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { supervisor, body } = self.get_mut();
+        let (_entered, Some(body)) = (supervisor.enter(), body.as_mut().as_pin_mut()) else {
+            return Poll::Ready(None);
+        };
+        match body.poll(context) {
+            Poll::Ready(result) => Poll::Ready(Some(result)),
+            Poll::Pending if supervisor.is_late(context) => Poll::Ready(None),
+            Poll::Pending => Poll::Pending,
         }
+    }
+}
+
+/// The body's destructors are a part of the call too.
+impl<F> Drop for Supervised<'_, F> {
+    fn drop(&mut self) {
+        let _entered = self.supervisor.enter();
+        self.body.set(None);
     }
 }

@@ -11,9 +11,9 @@ pub use idem_core::http::DEFAULT_WAIT;
 use idem_core::{Identity, Storable};
 pub use inventory;
 
+pub use self::pools::{AnyPool, BlockingPool, HoldsJoined, NamedPool, conn_is_never_used, lend, lending};
 #[cfg(feature = "async")]
-pub use self::pools::check_out;
-pub use self::pools::{AnyPool, HoldsJoined, NamedPool, conn_is_never_used, lend};
+pub use self::pools::{check_out, within};
 #[cfg(feature = "__faults")]
 pub use crate::driver::faulty::{Fault, Faulty};
 use crate::operation::builder::{Fallible, FromIdemError, Operation};

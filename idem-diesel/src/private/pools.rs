@@ -1,21 +1,72 @@
 //! What the expansion does with `pool`, apart from running the call on it.
 
+use std::future::{Ready, ready};
 use std::sync::Arc;
 
+use crate::context::CallContext;
 #[cfg(feature = "async")]
 use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 
-/// A connection for the steps of `before`.
-pub fn lend<P: Pool, T>(pool: &P, steps: impl FnOnce(&mut P::Connection) -> T) -> Result<T, Error> {
-    pool.lend(steps).map_err(Error::pool)
+/// A connection for one step of `before`. A `Joined` pool then refuses the step another.
+pub fn lend<P: Pool, T>(pool: &P, step: impl FnOnce(&mut P::Connection) -> T) -> Result<T, Error> {
+    let in_context = |conn: &mut P::Connection| {
+        let _entered = pool.__body_context(conn).as_ref().map(CallContext::enter);
+        step(conn)
+    };
+    pool.lend(in_context).map_err(Error::pool)
 }
 
-/// Like `lend`, from an async pool.
+/// Like `lend`, from an async pool. The step is to run `within` the context.
 #[cfg(feature = "async")]
-pub async fn check_out<P: AsyncPool>(pool: &P) -> Result<P::Lease, Error> {
-    pool.checkout().await.map_err(Error::pool)
+pub async fn check_out<P: AsyncPool>(pool: &P) -> Result<(P::Lease, Option<CallContext>), Error> {
+    let mut lease = pool.checkout().await.map_err(Error::pool)?;
+    let context = pool.__body_context(&mut lease);
+    Ok((lease, context))
+}
+
+/// Polls the step in the context.
+#[cfg(feature = "async")]
+pub async fn within<T>(context: Option<CallContext>, step: impl Future<Output = T>) -> T {
+    let mut step = std::pin::pin!(step);
+    std::future::poll_fn(|task| {
+        let _entered = context.as_ref().map(CallContext::enter);
+        step.as_mut().poll(task)
+    })
+    .await
+}
+
+#[cfg(feature = "deadpool")]
+impl<P, C> NamedPool<'_, P>
+where
+    P: AsyncPool<Connection = deadpool_sync::SyncWrapper<C>>,
+    C: Send + 'static,
+{
+    /// Like `lend`. Blocking on deadpool-diesel would stop the worker's other handlers, which may have its connections.
+    pub async fn lend_in_handler<T>(self, step: impl FnOnce(&mut C) -> T) -> Result<T, Error> {
+        let (lease, context) = check_out(self.0).await?;
+        let mut conn = lease.lock().map_err(|poisoned| Error::pool(poisoned.to_string().into()))?;
+        let _entered = context.as_ref().map(CallContext::enter);
+        Ok(step(&mut conn))
+    }
+}
+
+/// Any other sync pool can only block.
+pub trait BlockingPool {
+    /// The pool's.
+    type Connection;
+
+    /// `lend`.
+    fn lend_in_handler<T>(self, step: impl FnOnce(&mut Self::Connection) -> T) -> Ready<Result<T, Error>>;
+}
+
+impl<P: Pool> BlockingPool for NamedPool<'_, P> {
+    type Connection = P::Connection;
+
+    fn lend_in_handler<T>(self, step: impl FnOnce(&mut P::Connection) -> T) -> Ready<Result<T, Error>> {
+        ready(lend(self.0, step))
+    }
 }
 
 /// A `Joined` pool, also behind a reference or a framework's wrapper.
@@ -31,6 +82,11 @@ pub trait HoldsJoined {
 
     /// `Joined::lending`.
     fn lending(&self) -> &Self::Lending;
+}
+
+/// The pool for a function without `conn`.
+pub fn lending<P: HoldsJoined>(pool: &P) -> &P::Lending {
+    pool.lending()
 }
 
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
@@ -65,12 +121,12 @@ forward! {
     #[cfg(feature = "actix")] actix_web::web::Data<P>;
 }
 
-/// The pool of a function whose body never names its `conn`. An inherent method is chosen before a trait's.
+/// A pool whose type chooses what is done. An inherent method is chosen before a trait's.
 #[derive(Debug)]
 pub struct NamedPool<'a, P>(pub &'a P);
 
 impl<'a, P: HoldsJoined> NamedPool<'a, P> {
-    /// The body gets the connection from `get`.
+    /// For a body that never names its `conn`, and so gets the connection from `get`.
     pub fn for_the_call(self) -> &'a P::Lending {
         self.0.lending()
     }

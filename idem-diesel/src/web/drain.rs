@@ -12,7 +12,8 @@ static ENDED: Notify = Notify::const_new();
 
 /// Waits up to `timeout` for the handlers' calls that have outlived their clients. Returns how many did not finish.
 ///
-/// A server's graceful shutdown waits only for clients. A call that does not finish commits nothing.
+/// A server's graceful shutdown waits only for clients. A call that does not finish may still commit, with its
+/// record, and a retry tells.
 ///
 /// On axum, call this once `serve` has returned. actix-web drops such calls with its workers, so there call it first
 /// in `HttpServer::shutdown_signal`. A later call counts those that were dropped.

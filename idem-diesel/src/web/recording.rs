@@ -46,15 +46,15 @@ where
     }
 
     /// Reads on. Returns `false` if the body has not ended after `limit` more bytes.
-    pub(super) async fn read_ahead(&self, limit: usize) -> bool {
+    pub(super) async fn read_ahead(&self, limit: usize) -> Result<bool, E> {
         let (mut reader, mut count) = (self.reader(), 0);
-        while let Some(Ok(chunk)) = reader.next().await {
-            count += chunk.len();
+        while let Some(chunk) = reader.next().await {
+            count += chunk?.len();
             if count > limit {
-                return false;
+                return Ok(false);
             }
         }
-        true
+        Ok(true)
     }
 
     /// The body, if it has arrived whole.

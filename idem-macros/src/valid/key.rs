@@ -1,21 +1,27 @@
 //! The mistakes in `key`, and in the variables that an option names.
 
+use proc_macro2::TokenStream;
+use quote::ToTokens;
 use syn::{Error, Expr, ExprCall, ExprLit, Ident, Lit, Result};
 
 use crate::function::Binding;
 use crate::plan::Key;
 use crate::syntax::{mentions, names, root, same, ungroup};
 
-pub fn checked_key<'a>(key: &'a Expr, inputs: &[Binding]) -> Result<Key<'a>> {
+pub fn checked_key<'a>(key: &'a Expr, inputs: &[Binding], is_handler: bool) -> Result<Key<'a>> {
     check_parts(key, inputs)?;
-    // A function of the user's own may be called `header` too, but then it takes an argument.
-    if mentions(key, "self") || inputs.iter().any(|input| names(key, &input.ident)) {
-        return Ok(Key::Value(key));
-    }
+    let names_input = |tokens: &TokenStream| {
+        mentions(tokens, "self") || inputs.iter().any(|input| names(tokens, &input.ident))
+    };
+    // A function of the user's own may be called `header` too, but then it takes an argument, or is one.
     if let Expr::Call(call) = ungroup(key)
         && root(&call.func).is_some_and(|function| function == "header")
+        && !names_input(&if is_handler { call.args.to_token_stream() } else { call.to_token_stream() })
     {
         return header_name(call).map(Key::Header);
+    }
+    if names_input(&key.to_token_stream()) {
+        return Ok(Key::Value(key));
     }
     let message = format!(
         "this key names no argument, so it cannot tell a retry from a new call; {}, without quotes",

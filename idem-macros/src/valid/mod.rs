@@ -28,7 +28,7 @@ pub fn plan<'a>(
     let conn = connection(options, function, &mut inputs)?;
     let call = options.call.as_ref().map(|name| call(name, &mut inputs)).transpose()?;
     let variables = with_steps(options, &inputs, conn.as_ref())?;
-    let key = checked_key(key, &variables)?;
+    let key = checked_key(key, &variables, framework.is_some())?;
     let compares_http =
         options.compare.as_ref().map_or(matches!(key, Key::Header(_)), |(_, is_http)| *is_http);
     let plan = Plan { options, function, framework, key, compares_http, conn, call, inputs };

@@ -12,6 +12,7 @@ cases! {
     a_late_body_is_rolled_back_and_the_connection_stays_usable: DropsStatements,
     a_late_body_never_commits_and_frees_its_key: Async,
     a_late_body_spares_the_callers_transaction: DropsStatements,
+    a_body_that_never_rests_is_late_too: Async,
     a_late_body_fails_its_whole_transaction_of_a_batch: Async,
     a_statement_that_never_ends_does_not_hold_the_answer_up: DropsStatements & ManyWriters,
 }
@@ -50,6 +51,16 @@ fn a_late_body_spares_the_callers_transaction(db: &Db) {
     assert_eq!(stall(db, conn), ErrorKind::TimedOut);
     conn.step(Control::Commit);
     assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 0 });
+}
+
+fn a_body_that_never_rests_is_late_too(db: &Db) {
+    let (operation, mut conn) = (pay().timeout(TIMEOUT / 10), &mut *db.connect());
+    let call = operation.run_async(&mut conn, Identity::new("k"), async |_, _| {
+        loop {
+            tokio::task::coop::consume_budget().await;
+        }
+    });
+    assert_eq!(kind(crate::harness::RUNTIME.block_on(call)), ErrorKind::TimedOut);
 }
 
 fn a_late_body_fails_its_whole_transaction_of_a_batch(db: &Db) {

@@ -25,6 +25,7 @@ cases! {
     a_lease_that_outlives_the_body_fails_the_call: Joined,
     a_panic_leaves_the_pool_usable: Joined,
     a_call_dropped_at_any_poll_frees_its_key: Joined & Async,
+    a_destructor_in_a_dropped_body_is_still_in_the_call: Joined & Async,
     each_event_of_a_batch_gets_the_connection: Joined,
     many_calls_share_a_small_pool: Joined,
 }
@@ -206,6 +207,25 @@ fn a_call_dropped_at_any_poll_frees_its_key(db: &Db) {
         assert_eq!(db.rows(), 2 * polls);
         ended
     });
+}
+
+fn a_destructor_in_a_dropped_body_is_still_in_the_call(db: &Db) {
+    struct WritesOnDrop<'a>(&'a Db, &'a dyn Shared);
+
+    impl Drop for WritesOnDrop<'_> {
+        fn drop(&mut self) {
+            wait(write(self.0, self.1)).unwrap();
+        }
+    }
+
+    let (pool, (started, has_started)) = (&*db.joined(2), tokio::sync::oneshot::channel());
+    let body = async {
+        let _guard = WritesOnDrop(db, pool);
+        started.send(()).unwrap();
+        std::future::pending().await
+    };
+    drop(wait(futures_util::future::select(pool.run("k", Box::pin(body)), has_started)));
+    assert_eq!((retry(db, "k"), db.rows()), (Executed(2), 1));
 }
 
 fn each_event_of_a_batch_gets_the_connection(db: &Db) {

@@ -103,3 +103,24 @@ fn other_attributes_stack_and_a_request_may_be_borrowed(service: &Service) {
 fn task_locals_are_visible_in_the_body(service: &Service) {
     assert_eq!(service.post("/traced").key("k").send().body, b"trace-1");
 }
+
+#[test]
+fn on_axum_a_layers_limit_is_a_413_and_a_step_may_borrow_the_request() {
+    idem_tests::timeout::within(idem_tests::timeout::CASE_TIMEOUT, || {
+        let service = Service::start(crate::on_axum::serve);
+        for route in ["refunds", "echo"] {
+            // The layer itself refuses a body whose length it is told.
+            let mut stream = TcpStream::connect(service.address).unwrap();
+            let head = "Host: a\r\nConnection: close\r\nUser: 1\r\nIdempotency-Key: k\r\nContent-Type: application/json";
+            let body = "Transfer-Encoding: chunked\r\n\r\n9\r\n123456789\r\n0\r\n\r\n";
+            stream
+                .write_all(format!("POST /limited/{route} HTTP/1.1\r\n{head}\r\n{body}").as_bytes())
+                .unwrap();
+            assert_eq!(Sent(stream).finish().unwrap().status, 413, "{route}");
+        }
+        assert_eq!(
+            [(); 2].map(|()| service.post("/stepping").key("k").send().gist()),
+            ["201", "201 replayed"]
+        );
+    });
+}

@@ -2,11 +2,12 @@
 
 use idem_tests::proxy::Cut;
 
-use crate::service::Service;
+use crate::service::{Service, until};
 
 cases! {
     a_step_names_the_scope_and_guards_replays_too,
     a_step_that_gets_no_connection_is_a_503,
+    a_step_that_waits_for_deadpool_blocks_no_other_handler,
     a_sync_body_gets_its_connection_from_a_joined_pool,
 }
 
@@ -33,6 +34,16 @@ fn a_step_that_gets_no_connection_is_a_503(service: &Service) {
         (service.post("/guarded").key("k").send().gist(), service.tally()),
         ("503 unavailable".into(), (0, 0, 0))
     );
+}
+
+fn a_step_that_waits_for_deadpool_blocks_no_other_handler(service: &Service) {
+    service.sql("CREATE TABLE banned (id bigint)");
+    let (holder, pool) = (service.post("/hold-wrapped").start(), &service.app.wrapped_pool);
+    until(|| pool.status().size == 1);
+    let waiter = service.post("/guarded-wrapped").key("k").start();
+    until(|| pool.status().waiting == 1);
+    service.app.gate.close();
+    assert_eq!([holder, waiter].map(|call| call.finish().unwrap().gist()), ["200", "201"]);
 }
 
 fn a_sync_body_gets_its_connection_from_a_joined_pool(service: &Service) {

@@ -200,6 +200,8 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
             .route("/guarded", post().to(requests::guarded))
             .route("/guarded-blocking", post().to(requests::guarded_blocking))
             .route("/joined-blocking", post().to(requests::joined_blocking))
+            .route("/guarded-wrapped", post().to(requests::guarded_wrapped))
+            .route("/hold-wrapped", post().to(requests::hold_wrapped))
             .route("/page", get().to(|| async { Html::new("<p>The shop</p>") }))
             .service(nested("/eu"))
             .service(nested("/us"))

@@ -108,6 +108,20 @@ fn borrowing(app: Shared, request: Request, _conn: &mut diesel::PgConnection) ->
     respond(201, &[], request.uri().to_string().into())
 }
 
+async fn path_length(uri: &axum::http::Uri) -> Result<usize, Refusal> {
+    std::future::ready(Ok(uri.path().len())).await
+}
+
+/// A step that awaits may borrow a `Request` too, and an argument may be called `header`.
+#[idempotent(before(length = path_length(header.uri()).await?), key = header("Idempotency-Key"), scope = length, pool = app.pool)]
+async fn stepping(
+    app: Shared,
+    header: Request,
+    _conn: &mut AsyncPgConnection,
+) -> Result<StatusCode, Refusal> {
+    Ok(StatusCode::CREATED)
+}
+
 type Head = Parts;
 
 fn user_header(head: &Head) -> &str {
@@ -147,6 +161,8 @@ impl<S: Sync, T: FromRequest<S>> FromRequest<S> for Strict<T> {
 pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Receiver<()>) {
     let shop = format!("http://localhost:{}", listener.local_addr().unwrap().port());
     let nested = || Router::new().route("/refunds", post(requests::refund).put(requests::refund));
+    let limited =
+        Router::new().route("/refunds", post(requests::refund)).route("/echo", post(requests::echo));
     let roomy = Router::new().route("/upload", post(requests::upload));
     let cors =
         Router::new().route("/open", post(requests::open)).route("/deadline", post(requests::deadline));
@@ -168,6 +184,7 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
         .route("/stacked", post(stacked))
         .route("/stacked-header", post(stacked_header))
         .route("/stacked-state", post(stacked_state))
+        .route("/stepping", post(stepping))
         .route("/borrowing", post(borrowing))
         .route("/refunds", post(requests::refund))
         .route("/refunds-by-arguments", post(requests::refund_by_arguments))
@@ -193,7 +210,10 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stopped: oneshot::Recei
         .route("/guarded", post(requests::guarded))
         .route("/guarded-blocking", post(requests::guarded_blocking))
         .route("/joined-blocking", post(requests::joined_blocking))
+        .route("/guarded-wrapped", post(requests::guarded_wrapped))
+        .route("/hold-wrapped", post(requests::hold_wrapped))
         .route("/page", get(Html("<p>The shop</p>")))
+        .nest("/limited", limited.layer(tower_http::limit::RequestBodyLimitLayer::new(8)))
         .nest("/eu", nested())
         .nest("/us", nested())
         .nest("/roomy", roomy.layer(DefaultBodyLimit::max(32 << 20)))

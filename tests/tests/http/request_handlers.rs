@@ -223,3 +223,16 @@ pub fn joined_blocking(app: Shared, script: Query<Script>) -> Result<Response, R
     app.joined_pool.get().unwrap().batch_execute(&insert).map_err(|_| Refusal(500))?;
     pollster::block_on(perform(&app, &script, run))
 }
+
+#[idempotent(before(id = authorize(&head, conn)?), key = header("Idempotency-Key"), scope = id, name = "guarded", pool = app.wrapped_pool)]
+pub fn guarded_wrapped(app: Shared, head: Head, conn: &mut PgConnection) -> Result<Response, Refusal> {
+    conn.batch_execute(&effect(&app).1).map_err(|_| Refusal(500))?;
+    Ok(respond(201, &[], id.to_string().into()))
+}
+
+/// Keeps the only connection of that pool across an `await`.
+pub async fn hold_wrapped(app: Shared) -> Response {
+    let _conn = app.wrapped_pool.get().await.unwrap();
+    app.gate.acquire().await.unwrap_err();
+    respond(200, &[], Vec::new())
+}

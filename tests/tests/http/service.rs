@@ -53,6 +53,7 @@ pub struct App {
     pub pool: deadpool::Pool<AsyncPgConnection>,
     pub blocking_pool: r2d2::Pool<r2d2::ConnectionManager<PgConnection>>,
     pub joined_pool: Joined<r2d2::Pool<r2d2::ConnectionManager<PgConnection>>>,
+    pub wrapped_pool: deadpool_diesel::postgres::Pool,
     pub keys: KeyIssuer,
     /// Holds up the bodies that are asked to wait, until it is closed.
     pub gate: Semaphore,
@@ -99,6 +100,7 @@ impl Service {
         let blocking_pool = r2d2::Pool::builder()
             .min_idle(Some(0))
             .build_unchecked(r2d2::ConnectionManager::new(database.url()));
+        let wrapping = deadpool_diesel::Manager::new(database.url(), deadpool_diesel::Runtime::Tokio1);
         let app = Arc::new(App {
             pool: deadpool::Pool::builder(AsyncDieselConnectionManager::new(database.url()))
                 .max_size(10)
@@ -106,6 +108,7 @@ impl Service {
                 .unwrap(),
             joined_pool: Joined::new(blocking_pool.clone()),
             blocking_pool,
+            wrapped_pool: deadpool_diesel::Pool::builder(wrapping).max_size(1).build().unwrap(),
             keys: KeyIssuer::new(SECRET, Duration::from_secs(3600))
                 .and_then(|keys| keys.also_accept(OLD_SECRET))
                 .unwrap(),
@@ -154,6 +157,8 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.app.gate.close();
+        // Its connections can be closed only inside a runtime.
+        tokio::runtime::Runtime::new().unwrap().block_on(async { self.app.wrapped_pool.close() });
         self.database.cut_all();
         if !thread::panicking() {
             self.sql(&format!("DROP SCHEMA {} CASCADE", self.schema));

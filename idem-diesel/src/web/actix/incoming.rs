@@ -55,7 +55,8 @@ impl Incoming {
         let Self { request, body } = self;
         let has_limit = request.app_data::<PayloadConfig>().is_some()
             || request.app_data::<Data<PayloadConfig>>().is_some();
-        if !body.read_ahead(if has_limit { LEAST_READ_AHEAD } else { DEFAULT_READ_AHEAD }).await {
+        let limit = if has_limit { LEAST_READ_AHEAD } else { DEFAULT_READ_AHEAD };
+        if !body.read_ahead(limit).await.map_err(HttpResponse::from_error)? {
             if !has_limit {
                 return Err(HttpResponse::from_error(PayloadError::Overflow));
             }

@@ -7,6 +7,7 @@ use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::{FromRequest, OriginalUri, Request};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, TryStreamExt, stream};
 use idem_core::http::{INCOMPLETE_REQUEST, Problem};
 
 use crate::web::framework::{self, IdempotencyKey};
@@ -39,7 +40,7 @@ impl Incoming {
     fn record(request: Request) -> (Request, Self) {
         let (parts, body) = request.into_parts();
         let body = Recording::new(body.into_data_stream());
-        (Request::from_parts(parts.clone(), Body::from_stream(body.reader())), Self { parts, body })
+        (with_body(&parts, body.reader()), Self { parts, body })
     }
 
     /// The key in the header of this name.
@@ -51,8 +52,13 @@ impl Incoming {
     /// The whole request. What the extractor has left of the body is read within `DefaultBodyLimit`.
     pub async fn read(self) -> Result<Request<Bytes>, Response> {
         let Self { mut parts, body } = self;
-        if !body.read_ahead(LEAST_READ_AHEAD).await {
-            let rest = Request::from_parts(parts.clone(), Body::from_stream(body.reader()));
+        let rest = match body.read_ahead(LEAST_READ_AHEAD).await {
+            Ok(true) => None,
+            Ok(false) => Some(with_body(&parts, body.reader())),
+            Err(error) => Some(with_body(&parts, stream::iter([Err(error)]))),
+        };
+        // axum's own extractor applies its limit, and words its rejections.
+        if let Some(rest) = rest {
             Bytes::from_request(rest, &()).await.map_err(IntoResponse::into_response)?;
         }
         // A nested router has cut its prefix off.
@@ -62,6 +68,14 @@ impl Incoming {
         let body = body.whole().ok_or_else(|| rejection(INCOMPLETE_REQUEST))?;
         Ok(Request::from_parts(parts, body))
     }
+}
+
+/// axum knows the error of a limit only under as many wrappers as it has put around it itself.
+fn with_body(
+    parts: &Parts,
+    body: impl Stream<Item = Result<Bytes, axum::Error>> + Send + 'static,
+) -> Request {
+    Request::from_parts(parts.clone(), Body::from_stream(body.map_err(axum::Error::into_inner)))
 }
 
 pub(super) fn rejection(problem: Problem) -> Response {

@@ -68,6 +68,15 @@ fn on_a_joined_pool(pool: &Pool, token: &str, conn: &mut SqliteConnection) -> Re
     add_users(pool, 100 * user.id)
 }
 
+/// The second step takes a connection of its own, and the first may not.
+#[idempotent(
+    before(refusal = authenticate(conn, "2").map(|_| pool.get().err())?, _added = add_users(pool, 300)?),
+    key = id, skip(pool), pool = Arc::new(pool.clone()).as_ref()
+)]
+fn with_two_steps(pool: &Pool, id: u8, conn: &mut SqliteConnection) -> Result<bool> {
+    Ok(refusal.is_some_and(|error| error.to_string().contains("in use")))
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let pool = Joined::new(Plain::builder().max_size(1).build(ConnectionManager::new(":memory:"))?);
@@ -80,7 +89,7 @@ async fn main() -> Result<()> {
     tokio::spawn(nesting(Arc::new(pool.clone()), 3)).await??;
     assert_eq!((on_a_pool(pool.separate(), "2")?, count()), (2, 6));
     on_a_joined_pool(&pool, "2")?;
-    assert_eq!(count(), 8);
+    assert_eq!((with_two_steps(&pool, 1)?, count()), (true, 10));
 
     let conn = &mut *pool.get()?;
     let replies = ["1", "1", "2"].map(|token| on_own_connection(conn, token, 7).unwrap());
