@@ -74,12 +74,12 @@ impl Backend {
         format!("{}; SET LOCAL idem.begun = 'on'", self.begin(level))
     }
 
-    pub(crate) fn commit(self) -> &'static str {
+    /// MariaDB can prepare the two statements as one, but takes longer to parse them so.
+    pub(crate) fn commit(self, is_prepared: bool) -> &'static str {
         match self {
             Self::Sqlite | Self::Postgres => "COMMIT",
-            Self::Mysql => mysql_end!("", "COMMIT", ""),
-            // As one statement it can be prepared.
-            Self::Mariadb => mysql_end!("BEGIN NOT ATOMIC ", "COMMIT", "; END"),
+            Self::Mariadb if is_prepared => mysql_end!("BEGIN NOT ATOMIC ", "COMMIT", "; END"),
+            Self::Mysql | Self::Mariadb => mysql_end!("", "COMMIT", ""),
         }
     }
 

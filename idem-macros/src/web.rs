@@ -122,7 +122,8 @@ fn respond(plan: &Plan, framework: Framework, prepare: &TokenStream, run: &Token
         let (cfgs, ident) = (&input.cfgs, &input.ident);
         quote!(#(#cfgs)* let _ = &#ident;)
     });
-    let steps = plan.options.before.iter().map(|(name, _)| name);
+    let steps =
+        plan.options.before.iter().map(|(name, _)| name).filter(|name| !name.to_string().starts_with('_'));
     let work = quote!({ #(#held)* #(let _ = &#steps;)* #run });
     let (pin, into) = (quote!(::std::boxed::Box::pin), quote!(::core::convert::Into::into));
     let respond = match framework {

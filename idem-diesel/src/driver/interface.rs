@@ -29,6 +29,8 @@ pub(crate) struct Quirks {
     pub(crate) joins_begin: bool,
     /// `execute_and_commit` saves a round trip.
     pub(crate) joins_commit: bool,
+    /// `run_constant` has the server parse its SQL each time, even on MariaDB.
+    pub(crate) sends_constants_as_text: bool,
     /// After a statement's future is dropped, the driver takes its answer for that of the next statement.
     pub(crate) can_mix_up_answers: bool,
     /// A statement whose future is dropped may still run, even after a later one. No rollback can then be trusted.
@@ -93,7 +95,7 @@ pub(crate) trait Driver: Send {
     /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it.
     fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
         Box::pin(async move {
-            let commit = self.backend().commit();
+            let commit = self.backend().commit(false);
             Ok(if self.execute(statement).await? == 1 { Some(self.run_constant(commit).await) } else { None })
         })
     }

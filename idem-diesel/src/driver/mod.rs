@@ -24,3 +24,4 @@ pub(crate) mod row;
 pub(crate) mod source;
 pub(crate) mod statement;
 pub(crate) mod table;
+mod template;

@@ -157,7 +157,7 @@ mod mysql {
                 networked!(as_ascii);
 
                 fn quirks(&mut self) -> Quirks {
-                    Quirks { can_mix_up_answers: true, ..Quirks::default() }
+                    Quirks { can_mix_up_answers: true, sends_constants_as_text: true, ..Quirks::default() }
                 }
 
                 fn sent_size(&mut self, value: &[u8]) -> usize {

@@ -12,13 +12,14 @@ use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text, Untyped};
 
 use super::table::Table;
+use super::template::{Piece, pieces};
 
 /// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
 /// `$table_name` its bare parts.
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
     /// The statement, between the two halves of the template that it stands within.
-    sql: [&'static str; 3],
+    sql: [&'static [Piece]; 3],
     table: Table,
     /// May hold more than the SQL names, so that all databases can share the code that binds.
     parameters: Vec<(&'static str, Value<'a>)>,
@@ -43,12 +44,13 @@ impl<'a> Statement<'a> {
     }
 
     pub(crate) fn on(table: &Table, sql: &'static str) -> Self {
-        Self { sql: ["", sql, ""], table: table.clone(), parameters: Vec::new() }
+        Self { sql: [&[], pieces(sql), &[]], table: table.clone(), parameters: Vec::with_capacity(10) }
     }
 
     /// Puts the statement in place of `$statement` in `template`.
     pub(crate) fn within(mut self, template: &'static str) -> Self {
-        (self.sql[0], self.sql[2]) = template.split_once("$statement").unwrap_or_default();
+        let (before, after) = template.split_once("$statement").unwrap_or_default();
+        (self.sql[0], self.sql[2]) = (pieces(before), pieces(after));
         self
     }
 
@@ -126,14 +128,16 @@ impl<'a> Statement<'a> {
         quote: &str,
         mut bind: impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
     ) -> QueryResult<()> {
-        for sql in self.sql {
-            let mut pieces = sql.split('$');
-            out.push_sql(pieces.next().unwrap_or_default());
-            for piece in pieces {
-                let length = piece.bytes().take_while(|byte| matches!(byte, b'a'..=b'z' | b'_')).count();
-                let (name, rest) = piece.split_at(length);
+        for pieces in self.sql {
+            for &(name, rest) in pieces {
                 match name {
-                    "table" => self.table.quoted(quote).into_iter().for_each(|part| out.push_sql(part)),
+                    "" => {}
+                    "table" => self
+                        .table
+                        .quoted(quote)
+                        .into_iter()
+                        .filter(|part| !part.is_empty())
+                        .for_each(|part| out.push_sql(part)),
                     "table_schema" => out.push_sql(self.table.schema()),
                     "table_name" => out.push_sql(self.table.name()),
                     _ => {

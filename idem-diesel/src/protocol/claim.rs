@@ -55,8 +55,12 @@ fn choose_round(backend: Backend, calls: &[CallState]) -> Vec<SameKey> {
             break;
         }
         bytes += request(call).len();
-        let position =
-            call.record.as_ref().map(|record| *positions.entry(&record.address).or_insert(round.len()));
+        // A single call is spared the hashing.
+        let position = call
+            .record
+            .as_ref()
+            .filter(|_| calls.len() > 1)
+            .map(|record| *positions.entry(&record.address).or_insert(round.len()));
         match position.and_then(|position| round.get_mut(position)) {
             Some(same_key) => same_key.others.push(index),
             None => round.push(SameKey { first: index, others: Vec::new() }),

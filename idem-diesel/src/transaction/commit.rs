@@ -25,7 +25,7 @@ impl Transaction<'_> {
             self.catch_up().await;
             return Ok(());
         }
-        let committed = self.run_constant(self.backend.commit()).await;
+        let committed = self.send_commit().await;
         self.retry_busy_commit(committed, busy_timeout).await
     }
 
@@ -72,11 +72,15 @@ impl Transaction<'_> {
             let pause =
                 backoff.get_or_insert_with(|| Backoff::new(busy_timeout)).pause().map_err(|_| error)?;
             self.pause(pause).await;
-            committed = self.run_constant(self.backend.commit()).await;
+            committed = self.send_commit().await;
         }
         self.set_closed();
         self.catch_up().await;
         Ok(())
+    }
+
+    async fn send_commit(&mut self) -> Result<(), Error> {
+        self.run_constant(self.backend.commit(!self.quirks.sends_constants_as_text)).await
     }
 
     fn set_open_again(&mut self) {

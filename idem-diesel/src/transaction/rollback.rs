@@ -76,6 +76,7 @@ impl Transaction<'_> {
     /// Returns whether nothing that we wrote can commit any more.
     async fn undo_writes(&mut self) -> bool {
         if let Some(sql) = self.backend.quick_rollback()
+            && !self.quirks.sends_constants_as_text
             && self.state.phase == Phase::Open
             && !self.is_nested()
             && self.run_constant(sql).await.is_ok()
@@ -95,7 +96,7 @@ impl Transaction<'_> {
 
     fn owed_rollback(&mut self) -> Option<String> {
         match self.state.phase {
-            Phase::Implicit => Some(self.backend.commit().into()),
+            Phase::Implicit => Some(self.backend.commit(false).into()),
             Phase::Open if self.state.unsent_begin.take().is_some() => None,
             Phase::Open if self.is_nested() => {
                 Some(format!("ROLLBACK TO SAVEPOINT {0}; RELEASE SAVEPOINT {0}", self.savepoint()))

@@ -44,11 +44,13 @@ fn a_joined_pool_passes_and_another_pool_fails(db: &Db) {
     );
 }
 
+type Mistake<'a> = &'a (dyn Fn(&mut Conn) -> Reply + Sync);
+
 fn each_mistake_is_named(db: &Db) {
     let counter = AtomicI64::new(0);
     let next = || counter.fetch_add(1, Relaxed);
     db.pay(&mut *db.connect(), "used").unwrap();
-    let mistakes: [(&str, &(dyn Fn(&mut Conn) -> Reply + Sync)); 9] = [
+    let mistakes: [(&str, Mistake); 9] = [
         ("writes survived a rollback", &|conn| {
             conn.run(&pay(), Identity::new("a"), |_, _| db.write(&mut *db.connect()))
         }),

@@ -166,16 +166,12 @@ fn check_promise(
     }
     // The connection is usable, or says that it is broken. Using it commits nothing that the call left behind.
     let next = events[0].0 + 1;
-    match retry(&mut **conn, next) {
-        Ok(reply) => assert_eq!((reply, rows(next)), (Outcome::Executed(next), 1), "{case}"),
-        Err(_) => {
-            let begun = wait(conn.control(Control::Begin));
-            assert!(
-                matches!(begun, Err(diesel::result::Error::BrokenTransactionManager)),
-                "{case}: {begun:?}"
-            );
-            *conn = db.connect();
-        }
+    if let Ok(reply) = retry(&mut **conn, next) {
+        assert_eq!((reply, rows(next)), (Outcome::Executed(next), 1), "{case}");
+    } else {
+        let begun = wait(conn.control(Control::Begin));
+        assert!(matches!(begun, Err(diesel::result::Error::BrokenTransactionManager)), "{case}: {begun:?}");
+        *conn = db.connect();
     }
 
     let earlier = i64::from(scenario.past != Past::Nothing);
