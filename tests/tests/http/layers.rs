@@ -8,6 +8,7 @@ cases! {
     a_step_names_the_scope_and_guards_replays_too,
     a_step_that_gets_no_connection_is_a_503,
     a_step_that_waits_for_deadpool_blocks_no_other_handler,
+    a_closure_that_outlasts_the_body_commits_nothing,
     a_sync_body_gets_its_connection_from_a_joined_pool,
 }
 
@@ -50,4 +51,27 @@ fn a_sync_body_gets_its_connection_from_a_joined_pool(service: &Service) {
     let gists = ["status=409", "", ""]
         .map(|script| service.post(&format!("/joined-blocking?{script}")).key("k").send().gist());
     assert_eq!((gists, service.tally()), (["409", "201", "201 replayed"].map(String::from), (2, 1, 1)));
+}
+
+#[tokio::main]
+async fn a_closure_that_outlasts_the_body_commits_nothing(service: &Service) {
+    use diesel::connection::SimpleConnection;
+    use futures_util::FutureExt;
+    use idem_diesel::{Error, ErrorKind, Identity, Joined, Operation};
+
+    let (pool, (done, is_done)) =
+        (Joined::new(service.app.wrapped_pool.clone()), tokio::sync::oneshot::channel());
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let late = move |conn: &mut diesel::PgConnection| {
+        started.send(()).unwrap();
+        done.send(conn.batch_execute("SELECT pg_sleep(1); INSERT INTO effects VALUES (1)")).unwrap();
+    };
+    let operation = Operation::<Result<(), Error>>::new("pay");
+    let call = operation.run_pooled_async(pool.lending(), Identity::new("k"), async |_, _| {
+        assert!(pool.get().await.unwrap().interact(late).now_or_never().is_none());
+        has_started.await.unwrap();
+        Ok(())
+    });
+    assert_eq!(call.await.unwrap_err().kind(), ErrorKind::ConnectionKept);
+    assert_eq!((is_done.await.unwrap(), service.tally()), (Ok(()), (0, 0, 0)));
 }
