@@ -122,7 +122,9 @@ fn statuses_and_codes_are_pinned() {
         assert_eq!(headers, [("content-type".into(), b"application/problem+json".into())]);
         assert_eq!(
             serde_json::from_slice::<serde_json::Value>(&body).unwrap(),
-            serde_json::json!({ "title": title, "status": status, "code": code, "detail": problem.detail() })
+            serde_json::json!({
+                "type": "about:blank", "title": title, "status": status, "code": code, "detail": problem.detail(),
+            })
         );
     }
 }
