@@ -11,7 +11,12 @@ SEND = """async ([url, key, cents]) => {
     if (!reply) return "blocked";
     return `${reply.status} ${reply.headers.get("Idempotent-Replayed")} ${reply.headers.get("Retry-After")}`;
 }"""
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-proxy-server"]
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+]
 API = f"http://127.0.0.1:{sys.argv[1]}"
 
 with sync_playwright() as playwright:
