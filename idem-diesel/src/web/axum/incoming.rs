@@ -8,6 +8,8 @@ use axum::extract::{FromRequest, OriginalUri, Request};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, TryStreamExt, stream};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use idem_core::http::{INCOMPLETE_REQUEST, Problem};
 
 use crate::web::framework::{self, IdempotencyKey};
@@ -70,12 +72,13 @@ impl Incoming {
     }
 }
 
-/// axum knows the error of a limit only under as many wrappers as it has put around it itself.
+/// axum knows the error of a limit only under two wrappers, and `Body::from_stream` would add one too many.
 fn with_body(
     parts: &Parts,
     body: impl Stream<Item = Result<Bytes, axum::Error>> + Send + 'static,
 ) -> Request {
-    Request::from_parts(parts.clone(), Body::from_stream(body.map_err(axum::Error::into_inner)))
+    let frames = body.map_ok(Frame::data).map_err(axum::Error::into_inner);
+    Request::from_parts(parts.clone(), Body::new(StreamBody::new(frames)))
 }
 
 pub(super) fn rejection(problem: Problem) -> Response {
