@@ -17,13 +17,18 @@ pub struct Address {
 
 impl Address {
     /// The canonical text of the three parts, without brackets.
-    pub(crate) fn parts(&self) -> String {
+    pub fn parts(&self) -> String {
         [self.scope.as_str(), &canonical::string(&self.operation), &self.key].join(",")
     }
 
     /// The number that calls with this address lock, so that a duplicate can fail without blocking.
     pub fn lock(&self) -> i64 {
-        let digest = Sha256::digest(format!("[{}]", self.parts()));
-        i64::from_be_bytes(std::array::from_fn(|index| digest[index]))
+        short_hash(&format!("[{}]", self.parts()))
     }
+}
+
+/// The first 64 bits of the text's SHA-256.
+pub fn short_hash(text: &str) -> i64 {
+    let digest = Sha256::digest(text);
+    i64::from_be_bytes(std::array::from_fn(|index| digest[index]))
 }

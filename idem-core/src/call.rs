@@ -41,7 +41,7 @@ impl Call {
     /// crash or expiry. Use one label for each request that the body makes. A call without a key gets random
     /// ones.
     pub fn downstream_key(&self, label: &str) -> String {
-        hex::encode(Sha256::digest(format!("idem:1:[{},{}]", self.seed, canonical::string(label))))
+        downstream_key(&self.seed, &canonical::string(label))
     }
 
     /// Runs `hook` once the call has committed: at most once, and never on a replay.
@@ -63,6 +63,11 @@ impl fmt::Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call").finish_non_exhaustive()
     }
+}
+
+/// The key for another system. `seed` is the parts of an address, and `label` is canonical text.
+pub fn downstream_key(seed: &str, label: &str) -> String {
+    hex::encode(Sha256::digest(format!("idem:1:[{seed},{label}]")))
 }
 
 /// The call at this address, or a call without a key.

@@ -84,8 +84,8 @@ kinds! {
     UnknownFormat: "the record has an unknown version or kind", "upgrade idem to the release that wrote it";
     UnfinishedRecord: "the record was committed without its response, as a body ended the transaction itself",
         "check what that call wrote, then `forget` the key";
-    NotInstalled: "the table of idempotency keys does not exist", "call `install`, or add its SQL to a migration";
-    UnsafeTable: "the table of idempotency keys cannot keep the promise",
+    NotInstalled: "one of idem's tables does not exist", "call `install`, or `install_all` for steps and the outbox, or add its SQL to a migration";
+    UnsafeTable: "one of idem's tables cannot keep the promise",
         "define it as idem's SQL does, or change the setting that is named";
 
     ConnectionLost: "the connection is gone or broken", "retry on a new connection";
@@ -108,6 +108,24 @@ kinds! {
         "drop the first lease before the second `get`, and give the function no `conn` argument";
     ConnectionKept: "a lease of the call's connection outlived the body, so nothing was kept",
         "drop each lease inside the body, and give other work a connection from `Joined::separate`";
+
+    StepFailed: "an earlier step of this attempt did not end, so the run cannot go on now",
+        "retry with the same key, or let the completer finish the run";
+    StepRepeated: "two steps of one run have the same name", "give each its own, as in `(\"ship\", line)`";
+    StepsInTransaction: "steps commit one by one, which they cannot inside the caller's transaction",
+        "call the function outside any transaction";
+    ArgumentsNotStored: "the completer could not resume this run, as its arguments are not stored",
+        "add each with `Identity::stored_argument`, and let it be valid JSON";
+    RunLost: "the run was taken over, given up or forgotten, so this attempt commits nothing more",
+        "retry with the same key, and set `lease` above the slowest step";
+    RunParked: "the run is parked", "have an operator resume it or give it up";
+    RunGivenUp: "an operator gave this key's run up before it had finished", "check what its steps did";
+    InvalidMessage: "the message cannot be sent", "mend the part that is named";
+
+    SecretMissing: "the record is encrypted with a secret that the store does not have",
+        "give the store that secret, with `Keyring::new` or `also_accept`";
+    RecordAltered: "the encrypted record was altered, or copied from another row",
+        "restore it, or check what its call wrote and `forget` the key";
 }
 
 /// The conflict that a kind stands for, if any.
@@ -132,6 +150,9 @@ pub const fn is_retryable(kind: ErrorKind) -> bool {
             | ErrorKind::Serialization
             | ErrorKind::ReadOnly
             | ErrorKind::TimedOut
+            | ErrorKind::StepFailed
+            | ErrorKind::RunLost
+            | ErrorKind::RunParked
     )
 }
 

@@ -27,6 +27,8 @@ pub struct Identity {
     pub(crate) key: Result<Option<String>, ErrorKind>,
     pub(crate) scope: Result<String, ErrorKind>,
     pub(crate) request: Result<Request, ErrorKind>,
+    /// Each argument as JSON, or `None` once the fingerprint has a part that is not stored.
+    stored_arguments: Option<Vec<String>>,
     #[cfg(feature = "signed-keys")]
     pub(crate) issuer: Option<KeyIssuer>,
 }
@@ -44,6 +46,7 @@ impl Identity {
             key: canonical::key(key),
             scope: canonical::scope(&()),
             request: Ok(Request::Arguments(Arguments::default())),
+            stored_arguments: Some(Vec::new()),
             #[cfg(feature = "signed-keys")]
             issuer: None,
         }
@@ -62,6 +65,7 @@ impl Identity {
     ///
     /// This discards what [`request`](Self::request) set.
     pub fn argument<A: Serialize + ?Sized>(mut self, argument: &A) -> Self {
+        self.stored_arguments = None;
         self.request = self.request.and_then(|request| {
             let mut arguments = match request {
                 Request::Arguments(arguments) => arguments,
@@ -73,8 +77,19 @@ impl Identity {
         self
     }
 
+    /// Like [`argument`](Self::argument), for a run of steps. The completer gets all such arguments back as a tuple.
+    pub fn stored_argument<A: Serialize + ?Sized>(mut self, argument: &A) -> Self {
+        let stored = self.stored_arguments.take().zip(serde_json::to_string(argument).ok());
+        let stored_arguments = stored.map(|(mut earlier, json)| {
+            earlier.push(json);
+            earlier
+        });
+        Self { stored_arguments, ..self.argument(argument) }
+    }
+
     /// Fingerprints this value in place of any arguments. `()` is never compared.
     pub fn request<R: Serialize + ?Sized>(mut self, request: &R) -> Self {
+        self.stored_arguments = None;
         self.request = canonical::request(request).map(Request::Whole);
         self
     }
@@ -92,6 +107,7 @@ impl Identity {
     /// ```
     #[cfg(feature = "http")]
     pub fn http_request(mut self, request: &http::Request<impl AsRef<[u8]>>) -> Self {
+        self.stored_arguments = None;
         self.request = self.request.and_then(|before| {
             let added = match before {
                 Request::Whole(None) => return Ok(before),
@@ -115,4 +131,15 @@ impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Identity").finish_non_exhaustive()
     }
+}
+
+/// The stored arguments as a JSON array, unless there are none or the fingerprint has other parts.
+pub fn stored_arguments(identity: &Identity) -> Option<String> {
+    let arguments = identity.stored_arguments.as_ref().filter(|arguments| !arguments.is_empty())?;
+    Some(format!("[{}]", arguments.join(",")))
+}
+
+/// The canonical scope and key, as far as they are valid.
+pub fn scope_and_key(identity: &Identity) -> (Option<String>, Option<String>) {
+    (identity.scope.clone().ok(), identity.key.clone().ok().flatten())
 }

@@ -9,11 +9,15 @@
 #[doc(hidden)]
 pub mod address;
 #[doc(hidden)]
+pub mod cache_entry;
+#[doc(hidden)]
 pub mod call;
 #[doc(hidden)]
 pub mod canonical;
 #[doc(hidden)]
 pub mod cause;
+#[doc(hidden)]
+pub mod encryption;
 #[cfg(feature = "http")]
 #[doc(hidden)]
 pub mod http;
@@ -26,21 +30,30 @@ pub mod options;
 #[doc(hidden)]
 pub mod outcome;
 #[doc(hidden)]
+pub mod random;
+#[doc(hidden)]
 pub mod record;
 #[doc(hidden)]
 pub mod retry;
 #[doc(hidden)]
 pub mod settings;
+#[doc(hidden)]
+pub mod value;
 
-mod identity;
-mod random;
+#[doc(hidden)]
+pub mod identity;
+#[cfg(feature = "encryption")]
+mod keyring;
+#[cfg(any(feature = "axum", feature = "actix"))]
+mod outcome_response;
 #[cfg(feature = "signed-keys")]
 mod signed;
-mod value;
 
 #[doc(inline)]
 #[cfg(feature = "http")]
 pub use self::http::{KEY_HEADER, Problem, REPLAYED_HEADER, Reply};
+#[cfg(feature = "encryption")]
+pub use self::keyring::{Keyring, SecretTooShort};
 #[cfg(feature = "signed-keys")]
 pub use self::signed::{IssueError, KeyIssuer};
 #[doc(inline)]

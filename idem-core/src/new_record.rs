@@ -6,9 +6,11 @@ use sha2::{Digest, Sha256};
 
 use crate::address::Address;
 use crate::cause::{Cause, ErrorKind};
+use crate::encryption::{self, Encryption, Place};
 use crate::identity::{Identity, Request};
 use crate::limits::Limits;
 use crate::options::Options;
+use crate::record::{self, FoundRecord, RecordKind, Stored};
 
 const MAX_NAME_BYTES: usize = 255;
 const MIN_TTL: Duration = Duration::from_millis(1);
@@ -20,14 +22,21 @@ const MAX_TTL: Duration = Duration::from_secs(1000 * 31_557_600);
 pub struct NewRecord {
     /// The primary key.
     pub address: Address,
-    /// `None` is never compared.
+    /// The format version.
+    pub version: i64,
+    /// As it is stored. `None` is never compared.
     pub fingerprint: Option<[u8; 32]>,
-    /// The canonical request, under `store_request`.
+    /// The canonical request as it is stored, under `store_request`.
     pub request: Option<String>,
     /// The lifetime in microseconds; `None` is for ever.
     pub ttl: Option<i64>,
     /// When a server-issued key stops starting new work.
     runs_until: Option<SystemTime>,
+    /// The SHA-256 of the canonical request.
+    request_hash: Option<[u8; 32]>,
+    /// Whether the call may take up a run of steps that it finds.
+    pub(crate) has_steps: bool,
+    encryption: Encryption,
 }
 
 impl NewRecord {
@@ -59,7 +68,77 @@ impl NewRecord {
         if request.as_ref().is_some_and(|text| text.len() > limit) {
             return Err(Cause::new(ErrorKind::RequestTooLarge, format!("the limit is {limit} bytes")));
         }
-        Ok(Some(Self { address, fingerprint, request, ttl, runs_until }))
+        Ok(Some(Self {
+            address,
+            version: record::VERSION,
+            fingerprint,
+            request,
+            ttl,
+            runs_until,
+            request_hash: fingerprint,
+            has_steps: options.has_steps,
+            encryption: Encryption::NONE,
+        }))
+    }
+
+    /// The same record, for a store with this encryption.
+    pub fn with_encryption(mut self, encryption: &Encryption) -> Result<Self, Cause> {
+        self.version = encryption.version();
+        self.fingerprint = self.request_hash.map(|hash| encryption.fingerprint(&self.address, hash));
+        let place = Place::Request { address: &self.address };
+        self.request = self.request.map(|text| encryption.encrypt_text(place, text)).transpose()?;
+        self.encryption = encryption.clone();
+        Ok(self)
+    }
+
+    /// Turns a result into what the record holds.
+    pub fn encrypt(&self, stored: &mut Stored) -> Result<(), Cause> {
+        if record::holds_result(stored.kind) {
+            let fingerprint = self.fingerprint.as_ref().map(<[u8; 32]>::as_slice);
+            let place = Place::Response { address: &self.address, kind: stored.kind, fingerprint };
+            stored.response = self.encryption.encrypt(place, std::mem::take(&mut stored.response))?;
+        }
+        Ok(())
+    }
+
+    /// The record as a later claim finds it, once it holds this.
+    pub fn once_stored(&self, stored: Stored) -> FoundRecord {
+        FoundRecord {
+            version: self.version,
+            kind: record::kind_name(stored.kind).into(),
+            fingerprint: self.fingerprint.map(Vec::from),
+            response: stored.response,
+            time_left: self.ttl.map(|ttl| Duration::from_micros(ttl.unsigned_abs())),
+        }
+    }
+
+    /// What the record that is there gives this call, or `None` if it has expired.
+    pub fn replay(&self, found: FoundRecord, nested: bool) -> Result<Option<Stored>, Cause> {
+        let (kind, is_expired) = (record::kind(found.version, &found.kind)?, found.is_expired());
+        let (version, fingerprint, mut response) =
+            (found.version, found.fingerprint.as_deref(), found.response);
+        if record::holds_result(kind) {
+            encryption::check_format(version, &response)?;
+        }
+        match kind {
+            RecordKind::Running if nested => return Err(ErrorKind::Reentered.into()),
+            RecordKind::Running => return Err(ErrorKind::UnfinishedRecord.into()),
+            _ if is_expired => return Ok(None),
+            RecordKind::Steps | RecordKind::GivenUp => {}
+            _ => {
+                let place = Place::Response { address: &self.address, kind, fingerprint };
+                response = self.encryption.decrypt(version, place, response)?;
+            }
+        }
+        if let Some((theirs, ours)) = fingerprint.zip(self.request_hash)
+            && !self.encryption.is_fingerprint_of(version, theirs, &self.address, ours)?
+        {
+            return Err(ErrorKind::Mismatch.into());
+        }
+        if kind == RecordKind::GivenUp {
+            return Err(ErrorKind::RunGivenUp.into());
+        }
+        Ok(Some(Stored { kind, response }))
     }
 
     /// Whether the body may start. A stale key may still replay, so this is asked after the claim.
@@ -81,7 +160,8 @@ pub fn address(operation: &str, identity: &Identity) -> Result<Address, ErrorKin
     })
 }
 
-fn check_name(name: &str) -> Result<(), ErrorKind> {
+/// Checks an operation's name, or a topic.
+pub fn check_name(name: &str) -> Result<(), ErrorKind> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(ErrorKind::InvalidName);
     }
@@ -91,4 +171,9 @@ fn check_name(name: &str) -> Result<(), ErrorKind> {
 fn micros(ttl: Duration) -> Result<i64, ErrorKind> {
     let micros = i64::try_from(ttl.as_micros()).ok();
     micros.filter(|_| (MIN_TTL..=MAX_TTL).contains(&ttl)).ok_or(ErrorKind::InvalidTtl)
+}
+
+/// A pause or a lease in microseconds, cut to what a database can add to its clock.
+pub fn capped_micros(duration: Duration) -> i64 {
+    i64::try_from(duration.min(MAX_TTL).as_micros()).unwrap_or(i64::MAX)
 }

@@ -72,4 +72,10 @@ pub struct Options {
     pub store_request: bool,
     /// Whether a call without a key runs.
     pub allow_missing_key: bool,
+    /// Whether the body is made of steps.
+    pub has_steps: bool,
+    /// How long one step may take before another executor takes the run over; `None` is the default.
+    pub lease: Option<Duration>,
+    /// How long another system remembers the key of a `call`; `None` is the default.
+    pub downstream_ttl: Option<Duration>,
 }

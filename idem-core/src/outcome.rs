@@ -33,6 +33,15 @@ impl<T> Outcome<T> {
         matches!(self, Self::Replayed(_))
     }
 
+    /// Converts the value, as with `outcome.map(Json)`. On axum and actix-web, the outcome of a response is a response
+    /// that marks a replay.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Outcome<U> {
+        match self {
+            Self::Executed(value) => Outcome::Executed(convert(value)),
+            Self::Replayed(value) => Outcome::Replayed(convert(value)),
+        }
+    }
+
     /// The value.
     pub fn into_inner(self) -> T {
         match self {

@@ -1,9 +1,13 @@
 //! A stored record, and what it means for a call that finds it.
 
+use std::time::Duration;
+
 use crate::cause::{Cause, ErrorKind};
 
-/// The format version that this release writes.
+/// The format version of what is stored in clear.
 pub const VERSION: i64 = 1;
+/// The format version of what is stored encrypted.
+pub const ENCRYPTED_VERSION: i64 = 2;
 
 /// What a record holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,6 +23,10 @@ pub enum RecordKind {
     Error,
     /// An HTTP response.
     Http,
+    /// The id of a run of steps that has not finished.
+    Steps,
+    /// Nothing: an operator gave the run of steps up.
+    GivenUp,
 }
 
 /// The kind as the table spells it.
@@ -29,16 +37,24 @@ pub const fn kind_name(kind: RecordKind) -> &'static str {
         RecordKind::Value => "value",
         RecordKind::Error => "error",
         RecordKind::Http => "http",
+        RecordKind::Steps => "steps",
+        RecordKind::GivenUp => "given_up",
     }
 }
 
 /// The kind of a record, if this release knows its format.
 pub fn kind(version: i64, name: &str) -> Result<RecordKind, Cause> {
-    use RecordKind::{Done, Error, Http, Running, Value};
-    let known = [Running, Done, Value, Error, Http].into_iter().find(|&kind| kind_name(kind) == name);
+    use RecordKind::{Done, Error, GivenUp, Http, Running, Steps, Value};
+    let known =
+        [Running, Done, Value, Error, Http, Steps, GivenUp].into_iter().find(|&kind| kind_name(kind) == name);
     known
-        .filter(|_| version == VERSION)
+        .filter(|_| version == VERSION || version == ENCRYPTED_VERSION)
         .ok_or_else(|| Cause::new(ErrorKind::UnknownFormat, format!("version {version}, kind {name:?}")))
+}
+
+/// Whether a record of this kind holds a call's result, which encryption covers.
+pub const fn holds_result(kind: RecordKind) -> bool {
+    !matches!(kind, RecordKind::Running | RecordKind::Steps | RecordKind::GivenUp)
 }
 
 /// What a finished call leaves for its duplicates.
@@ -61,29 +77,18 @@ pub struct FoundRecord {
     pub fingerprint: Option<Vec<u8>>,
     /// The stored response.
     pub response: Vec<u8>,
-    /// By the database's clock.
-    pub expired: bool,
+    /// How long the record still lives, by the database's clock. `None` is for ever.
+    pub time_left: Option<Duration>,
 }
 
 impl FoundRecord {
-    /// Whether the row belongs to a running call, or has not expired.
-    pub fn is_live(&self) -> bool {
-        !self.expired || self.kind == kind_name(RecordKind::Running)
+    /// Whether the key may run again.
+    pub fn is_expired(&self) -> bool {
+        self.time_left == Some(Duration::ZERO)
     }
 
-    /// What to replay, or `None` if the record has expired.
-    pub(crate) fn into_replay(
-        self,
-        fingerprint: Option<[u8; 32]>,
-        nested: bool,
-    ) -> Result<Option<Stored>, Cause> {
-        let differs = self.fingerprint.zip(fingerprint).is_some_and(|(theirs, ours)| theirs != ours);
-        match kind(self.version, &self.kind)? {
-            RecordKind::Running if nested => Err(ErrorKind::Reentered.into()),
-            RecordKind::Running => Err(ErrorKind::UnfinishedRecord.into()),
-            _ if self.expired => Ok(None),
-            _ if differs => Err(ErrorKind::Mismatch.into()),
-            kind => Ok(Some(Stored { kind, response: self.response })),
-        }
+    /// Whether the row belongs to a running call, or has not expired.
+    pub fn is_live(&self) -> bool {
+        !self.is_expired() || self.kind == kind_name(RecordKind::Running)
     }
 }

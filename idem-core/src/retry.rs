@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use crate::cause::{Cause, ErrorKind};
 use crate::new_record::NewRecord;
-use crate::record::{FoundRecord, Stored};
+use crate::random;
+use crate::record::{FoundRecord, RecordKind, Stored};
 
 /// Why a claim inserted nothing.
 #[derive(Debug, Clone)]
@@ -33,22 +34,26 @@ pub enum Next {
 /// Decides whether and when a call claims its key again.
 #[derive(Debug, Clone)]
 pub struct Retry {
+    started: Instant,
     wait: Duration,
     backoff: Backoff,
     takes_over: bool,
     immediate_retries: u8,
     has_met_obstacle: bool,
+    has_rival: bool,
 }
 
 impl Retry {
     /// Starts the clock of `wait`, and of the busy timeout, which a longer `wait` extends.
     pub fn new(wait: Duration, busy_timeout: Duration) -> Self {
         Self {
+            started: Instant::now(),
             wait,
             backoff: Backoff::new(wait.max(busy_timeout)),
             takes_over: false,
             immediate_retries: 0,
             has_met_obstacle: false,
+            has_rival: false,
         }
     }
 
@@ -59,7 +64,18 @@ impl Retry {
 
     /// How much of `wait` is left.
     pub fn wait_left(&self) -> Duration {
-        self.wait.saturating_sub(self.backoff.started.elapsed())
+        self.wait.saturating_sub(self.started.elapsed())
+    }
+
+    /// Has `wait` count from an earlier moment. The busy timeout gets its whole length again.
+    pub fn started_at(&mut self, started: Instant) {
+        self.started = started;
+        self.backoff.started = Instant::now();
+    }
+
+    /// Whether the last claim found another call with the key.
+    pub fn has_rival(&self) -> bool {
+        self.has_rival
     }
 
     /// Whether a claim has failed yet.
@@ -69,23 +85,18 @@ impl Retry {
 
     /// Says what follows the obstacle. `nested` means that the transaction is the caller's, which idem cannot restart.
     pub fn decide(&mut self, obstacle: Obstacle, record: &NewRecord, nested: bool) -> Result<Next, Cause> {
-        self.has_met_obstacle = true;
+        (self.has_met_obstacle, self.has_rival) = (true, false);
         let was_takeover = std::mem::take(&mut self.takes_over);
         let pause = match obstacle {
-            Obstacle::Record(found) => {
-                if let Some(stored) = found.into_replay(record.fingerprint, nested)? {
-                    return Ok(Next::Replay(stored));
+            Obstacle::Record(found) => match record.replay(found, nested)? {
+                Some(Stored { kind: RecordKind::Steps, .. }) if !record.has_steps => self.wait_for_rival()?,
+                Some(stored) => return Ok(Next::Replay(stored)),
+                None => {
+                    self.takes_over = true;
+                    self.retry_now()?
                 }
-                self.takes_over = true;
-                self.retry_now()?
-            }
-            Obstacle::InFlight => {
-                let left = self.wait_left();
-                if left.is_zero() {
-                    return Err(ErrorKind::InFlight.into());
-                }
-                self.backoff.next_pause().min(left)
-            }
+            },
+            Obstacle::InFlight => self.wait_for_rival()?,
             Obstacle::Changed => self.retry_now()?,
             Obstacle::LockTimeout | Obstacle::Serialization => {
                 // On MySQL a plain insert would lock the expired record, so that no rival could delete it.
@@ -94,6 +105,16 @@ impl Retry {
             }
         };
         Ok(Next::Retry(pause))
+    }
+
+    /// The pause while another call has the key, or `InFlight` once `wait` has passed.
+    pub fn wait_for_rival(&mut self) -> Result<Duration, Cause> {
+        self.has_rival = true;
+        let left = self.wait_left();
+        if left.is_zero() {
+            return Err(ErrorKind::InFlight.into());
+        }
+        Ok(self.backoff.next_pause().min(left))
     }
 
     /// The pause after a lock timeout or a serialization failure, which work without a key can meet too.
@@ -141,9 +162,38 @@ impl Backoff {
         Ok(self.next_pause())
     }
 
-    fn next_pause(&mut self) -> Duration {
-        let half = self.step / 2;
+    /// How long to pause before trying again, whatever the time.
+    pub fn next_pause(&mut self) -> Duration {
+        let pause = random::jitter(self.step);
         self.step = (self.step * 2).min(Self::LONGEST);
-        half + half * (getrandom::u32().unwrap_or(0) % 1024) / 1024
+        pause
+    }
+}
+
+/// How often background work tries one thing, and how long it pauses in between.
+#[derive(Debug, Clone, Copy)]
+pub struct Attempts {
+    /// After this many, the thing is parked.
+    pub max: u32,
+    /// The pause after the first failure. Each further one doubles it.
+    pub first_pause: Duration,
+    /// The pause grows no further.
+    pub longest_pause: Duration,
+}
+
+impl Attempts {
+    /// About six hours in all.
+    pub const DEFAULT: Self =
+        Self { max: 20, first_pause: Duration::from_secs(1), longest_pause: Duration::from_secs(3600) };
+
+    /// Whether this many attempts are all that are allowed.
+    pub fn are_used_up(&self, made: i64) -> bool {
+        made >= i64::from(self.max)
+    }
+
+    /// The pause after this many failures in a row, with jitter.
+    pub fn pause_after(&self, failures: i64) -> Duration {
+        let doublings = (failures - 1).clamp(0, 31);
+        random::jitter(self.first_pause.saturating_mul(1 << doublings).min(self.longest_pause))
     }
 }

@@ -1,4 +1,4 @@
-//! Responses as JSON.
+//! Values as JSON.
 
 use std::io;
 
@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use crate::cause::{Cause, ErrorKind};
 
-pub(crate) fn encode<T: Serialize>(value: &T, limit: usize) -> Result<Vec<u8>, Cause> {
+/// Fails if the JSON has more than `limit` bytes.
+pub fn encode<T: Serialize>(value: &T, limit: usize) -> Result<Vec<u8>, Cause> {
     let mut buffer = BoundedBuffer::new(limit);
     let written = serde_json::to_writer(&mut buffer, value);
     finish(buffer, written)
@@ -23,11 +24,19 @@ fn finish(buffer: BoundedBuffer, written: serde_json::Result<()>) -> Result<Vec<
 }
 
 /// Fails with the `kind` that is given.
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8], kind: ErrorKind) -> Result<T, Cause> {
+pub fn decode<T: DeserializeOwned>(json: &[u8], kind: ErrorKind) -> Result<T, Cause> {
     match serde_json::from_slice(json) {
         Ok(value) => Ok(value),
         Err(error) => Err(locate(kind, &error)),
     }
+}
+
+/// Reads a function's stored arguments as a tuple. Arguments that the function has gained since are `None`.
+pub fn decode_arguments<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    const MAX_GAINED: usize = 15;
+    let open = json.strip_suffix(b"]")?;
+    (0..=MAX_GAINED)
+        .find_map(|gained| serde_json::from_slice(&[open, &b",null".repeat(gained), b"]"].concat()).ok())
 }
 
 /// serde's message quotes the payload, so only the position is kept.

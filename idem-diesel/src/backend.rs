@@ -45,6 +45,11 @@ impl Backend {
         self.is_mysql_like()
     }
 
+    /// Whether every statement fails once one has. Elsewhere a transaction can end without a later statement showing it.
+    pub(crate) fn aborts_on_failure(self) -> bool {
+        self == Self::Postgres
+    }
+
     /// The query for the echo, if every query of idem's starts with one. `Transaction::check_answers_match` explains it.
     pub(crate) fn echo_query(self) -> Option<&'static str> {
         self.is_mysql_like().then_some("SELECT CAST($echo AS SIGNED)")
@@ -66,6 +71,19 @@ impl Backend {
             (Self::Mysql | Self::Mariadb, Some(level)) => {
                 format!("{MYSQL_BEGIN}; SET TRANSACTION ISOLATION LEVEL {level}; BEGIN").into()
             }
+        }
+    }
+
+    /// PostgreSQL would keep a plan that scans a table because it was small once, and would let a frozen process keep
+    /// its locks. On MySQL a log of statements cannot record READ COMMITTED.
+    pub(crate) fn begin_own(self) -> Cow<'static, str> {
+        match self {
+            Self::Postgres => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; \
+                               SET LOCAL idle_in_transaction_session_timeout = '30s'"
+                    .into()
+            }
+            _ => self.begin(Some("REPEATABLE READ")),
         }
     }
 

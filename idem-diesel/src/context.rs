@@ -1,4 +1,4 @@
-//! What the running code is a part of: calls that lend their connection, and a test's check.
+//! What the running code is a part of: calls that lend their connection, a completer's run, and a test's check.
 //!
 //! It is a thread-local that is set around a sync body, and around each poll of an async one. So it reaches any depth
 //! of the body, and no task or thread that the body spawns.
@@ -21,8 +21,11 @@ impl Owner {
     #[cfg(feature = "testing")]
     pub(crate) const CHECK: Self = Self(0);
 
+    #[cfg(feature = "steps")]
+    pub(crate) const COMPLETER: Self = Self(1);
+
     pub(crate) fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
+        static NEXT: AtomicU64 = AtomicU64::new(2);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }
@@ -36,6 +39,10 @@ pub struct CallContext(Option<Arc<(Owner, Value, CallContext)>>);
 impl CallContext {
     pub(crate) fn current() -> Self {
         CURRENT.try_with(|current| current.borrow().clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_none()
     }
 
     pub(crate) fn with(self, owner: Owner, value: Value) -> Self {
@@ -84,4 +91,14 @@ pub fn in_current_call<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
         let _entered = context.enter();
         work()
     }
+}
+
+/// Polls the future in the context.
+pub async fn within<T>(context: Option<CallContext>, future: impl Future<Output = T>) -> T {
+    let mut future = std::pin::pin!(future);
+    std::future::poll_fn(|task| {
+        let _entered = context.as_ref().map(CallContext::enter);
+        future.as_mut().poll(task)
+    })
+    .await
 }

@@ -64,13 +64,16 @@
         feature = "r2d2",
         feature = "deadpool",
         feature = "axum",
-        feature = "actix"
+        feature = "actix",
+        feature = "steps",
+        feature = "outbox"
     )),
     allow(dead_code, unused_imports, unused_macros)
 )]
 
 mod admin;
 mod backend;
+pub mod cache;
 mod context;
 mod driver;
 mod error;
@@ -80,10 +83,17 @@ mod insert_once;
 pub mod joined;
 mod keys;
 mod operation;
+#[cfg(feature = "outbox")]
+pub mod outbox;
 #[cfg(feature = "testing")]
 mod probe;
 mod protocol;
+mod report;
+#[cfg(feature = "steps")]
+pub mod steps;
 mod store;
+mod store_functions;
+mod tables;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transaction;
@@ -103,6 +113,8 @@ pub use idem_core::{
 pub use idem_core::{IssueError, KeyIssuer};
 #[cfg(feature = "http")]
 pub use idem_core::{KEY_HEADER, Problem, REPLAYED_HEADER, Reply};
+#[cfg(feature = "encryption")]
+pub use idem_core::{Keyring, SecretTooShort};
 #[doc = concat!(include_str!("attribute.md"), include_str!("options.md"))]
 pub use idem_macros::idempotent;
 
@@ -110,9 +122,12 @@ pub use idem_macros::idempotent;
 pub use self::admin::reaper::AsyncReaperHandle;
 pub use self::admin::reaper::{Reaper, ReaperHandle};
 pub use self::admin::records;
-pub use self::admin::schema::{check, install};
-#[cfg(feature = "async")]
-pub use self::admin::schema::{check_async, install_async};
+#[cfg(feature = "cache")]
+#[doc(no_inline)]
+pub use self::cache::MemoryCache;
+#[cfg(feature = "redis")]
+#[doc(no_inline)]
+pub use self::cache::RedisCache;
 pub use self::context::in_current_call;
 #[cfg(feature = "async")]
 pub use self::driver::async_connection::{AsyncHandle, AsyncIdemConnection, Interact};
@@ -130,8 +145,21 @@ pub use self::insert_once::query::UniqueKey;
 pub use self::joined::Joined;
 pub use self::keys::schema::sql;
 pub use self::operation::builder::{Fallible, FromIdemError, Operation};
+#[cfg(feature = "outbox")]
+#[doc(no_inline)]
+pub use self::outbox::{Delivery, Message, Relay, Undelivered};
 pub use self::protocol::name::Name;
+pub use self::report::{CallOutcome, CallReport};
+#[cfg(all(feature = "steps", feature = "async"))]
+#[doc(no_inline)]
+pub use self::steps::AsyncSteps;
+#[cfg(feature = "steps")]
+#[doc(no_inline)]
+pub use self::steps::{Completer, Steps};
 pub use self::store::Store;
+pub use self::tables::{check, check_all, install, install_all};
+#[cfg(feature = "async")]
+pub use self::tables::{check_all_async, check_async, install_all_async, install_async};
 #[cfg(feature = "actix")]
 pub use self::web::actix;
 #[cfg(feature = "axum")]

@@ -1,12 +1,18 @@
 //! Where and how records are kept.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use idem_core::cause::{Cause, ErrorKind};
+use idem_core::encryption::Encryption;
 use idem_core::limits::{Limits, cap_size};
 
+use crate::cache::Cache;
+use crate::cache::attached::AttachedCache;
 use crate::driver::table::Table;
 use crate::error::Error;
+use crate::report::CallReport;
 
 /// Says where and how records are kept. It is cheap to clone, and holds no connection.
 ///
@@ -29,7 +35,7 @@ use crate::error::Error;
 /// assert!(store.lookup(conn, "ship", &Identity::new(&7))?.is_some());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
 pub struct Store {
     /// The error says what is wrong with the name.
@@ -37,12 +43,31 @@ pub struct Store {
     max_stored_bytes: Option<usize>,
     busy_timeout: Option<Duration>,
     body_timeout: Option<Duration>,
+    pub(crate) encryption: Encryption,
+    #[cfg(feature = "outbox")]
+    pub(crate) encrypts_outbox: bool,
+    pub(crate) cache: Option<Arc<AttachedCache>>,
+    pub(crate) cache_max_age: Duration,
+    pub(crate) on_call: Option<Arc<OnCall>>,
 }
+
+type OnCall = dyn Fn(&CallReport<'_>) + Send + Sync;
 
 impl Store {
     /// The default store.
     pub const fn new() -> Self {
-        Self { table: Ok(Table::DEFAULT), max_stored_bytes: None, busy_timeout: None, body_timeout: None }
+        Self {
+            table: Ok(Table::DEFAULT),
+            max_stored_bytes: None,
+            busy_timeout: None,
+            body_timeout: None,
+            encryption: Encryption::NONE,
+            #[cfg(feature = "outbox")]
+            encrypts_outbox: false,
+            cache: None,
+            cache_max_age: Duration::from_secs(60),
+            on_call: None,
+        }
     }
 
     /// Names the table, as `table` or `schema.table`. With a schema, the connection's `search_path` does not matter.
@@ -52,6 +77,7 @@ impl Store {
     /// [`InvalidTable`](ErrorKind::InvalidTable).
     pub fn table(mut self, name: impl AsRef<str>) -> Self {
         self.table = Table::parse(name.as_ref());
+        self.cache = self.cache.map(|attached| Arc::new(AttachedCache::new(attached.cache.clone())));
         self
     }
 
@@ -74,6 +100,86 @@ impl Store {
         self
     }
 
+    /// Encrypts what records and runs of steps hold, and makes fingerprints an HMAC. Keys and scopes stay in clear.
+    ///
+    /// ```
+    /// # use diesel::prelude::*;
+    /// use idem_diesel::{Error, Keyring, Store, idempotent};
+    ///
+    /// #[idempotent(key = id, store = store)]
+    /// fn issue_token(conn: &mut SqliteConnection, store: &Store, id: i64) -> Result<String, Error> {
+    ///     Ok("shown only to its owner".into())
+    /// }
+    ///
+    /// # let (conn, secret) = (&mut SqliteConnection::establish(":memory:")?, [7; 32]);
+    /// let store = Store::new().encrypt(Keyring::new(&secret)?);
+    /// store.install(conn)?;
+    /// assert_eq!(issue_token(conn, &store, 7)?, issue_token(conn, &store, 7)?);
+    /// assert!(issue_token(conn, &Store::new(), 7).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[cfg(feature = "encryption")]
+    pub fn encrypt(mut self, keyring: idem_core::Keyring) -> Self {
+        self.encryption = Encryption::new(keyring);
+        self
+    }
+
+    /// Has [`encrypt`](Self::encrypt) cover the payloads of the outbox too. Only a relay with the keyring can then read them.
+    #[cfg(all(feature = "encryption", feature = "outbox"))]
+    pub const fn encrypt_outbox(mut self) -> Self {
+        self.encrypts_outbox = true;
+        self
+    }
+
+    /// Answers replays from this cache, without a connection. Batches and calls inside a transaction do not use it.
+    ///
+    /// A hit cannot see which database its pool would reach. So this store and its clones must serve one table in one
+    /// database. Make a store for each, and they can share the cache.
+    ///
+    /// ```
+    /// # #[cfg(feature = "cache")] {
+    /// # use diesel::prelude::*;
+    /// use idem_diesel::{Error, MemoryCache, Outcome, Store, idempotent};
+    ///
+    /// #[idempotent(key = id, store = store)]
+    /// fn ship(conn: &mut SqliteConnection, store: &Store, id: i64) -> Result<Outcome<()>, Error> {
+    ///     Ok(().into())
+    /// }
+    ///
+    /// # let conn = &mut SqliteConnection::establish(":memory:")?;
+    /// let store = Store::new().cache(MemoryCache::new(64 << 20));
+    /// store.install(conn)?;
+    /// ship(conn, &store, 7)?;
+    /// assert!(ship(conn, &store, 7)?.is_replay());
+    /// # }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn cache(mut self, cache: impl Cache) -> Self {
+        self.cache = Some(Arc::new(AttachedCache::new(Arc::new(cache))));
+        self
+    }
+
+    /// How long the cache may answer for a record. The default is a minute, and the most is a day.
+    ///
+    /// A record that is deleted where the cache cannot hear of it may still be replayed for this long.
+    pub fn cache_max_age(mut self, max_age: Duration) -> Self {
+        self.cache_max_age = max_age.min(Duration::from_secs(86_400));
+        self
+    }
+
+    /// Sets a callback that runs at the end of every call, as for an audit log. It must not block for long. If it panics,
+    /// the call still returns its result.
+    ///
+    /// ```
+    /// let store = idem_diesel::Store::new().on_call(|call| {
+    ///     println!("{} {:?}: {} in {:?}", call.operation(), call.key(), call.outcome().name(), call.duration());
+    /// });
+    /// ```
+    pub fn on_call(mut self, report: impl Fn(&CallReport<'_>) + Send + Sync + 'static) -> Self {
+        self.on_call = Some(Arc::new(report));
+        self
+    }
+
     pub(crate) fn valid_table(&self) -> Result<&Table, Error> {
         self.table.as_ref().map_err(|&reason| Error::of(Cause::new(ErrorKind::InvalidTable, reason)))
     }
@@ -85,6 +191,17 @@ impl Store {
             busy_timeout: self.busy_timeout.unwrap_or(process.busy_timeout),
             body_timeout: self.body_timeout.unwrap_or(process.body_timeout),
         }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store")
+            .field("table", &self.table)
+            .field("limits", &self.limits())
+            .field("format_version", &self.encryption.version())
+            .field("has_cache", &self.cache.is_some())
+            .finish_non_exhaustive()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The steps of `before`, which run ahead of the claim, on replays too.
+//! The expressions of `before`, which run ahead of the claim, on replays too.
 //!
 //! ```text
 //! let user = match lend(&pool, |conn| Ok(authenticate(conn)?)) {
@@ -7,7 +7,7 @@
 //!     Err(no_connection) => return Err(no_connection.into()),
 //! };
 //! ```
-//! A pool has its connection back after each step, as the next one may take its own.
+//! A pool has its connection back after each expression, as the next one may take its own.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
@@ -18,8 +18,8 @@ use crate::call;
 use crate::plan::Plan;
 use crate::syntax::{local, locate, mentions, names, without_impl_trait};
 
-/// `refuse` turns an error into what the function returns. A step that awaits must borrow `unshared` mutably.
-pub fn steps(plan: &Plan, unshared: &[Ident], refuse: impl Fn(&Ident) -> TokenStream) -> TokenStream {
+/// `refuse` turns an error into what the function returns. An expression that awaits must borrow `unshared` mutably.
+pub fn statements(plan: &Plan, unshared: &[Ident], refuse: impl Fn(&Ident) -> TokenStream) -> TokenStream {
     let (value, error) = (local("value"), local("error"));
     let (ok, err, refusal) =
         (quote!(::core::result::Result::Ok), quote!(::core::result::Result::Err), refuse(&error));
@@ -30,11 +30,11 @@ pub fn steps(plan: &Plan, unshared: &[Ident], refuse: impl Fn(&Ident) -> TokenSt
             match #value { #ok(#value) => #value, #err(#error) => return #refusal }
         })
     };
-    let statements = plan.options.before.iter().map(|(name, step)| {
-        let (private, error_type, awaits) = (plan.private(), error_type(plan, step), mentions(step, "await"));
-        let borrowed = unshared.iter().filter(|variable| awaits && names(step, variable));
-        let block = quote!({ #(let _ = &mut #borrowed;)* let #value = #step; #ok::<_, #error_type>(#value) });
-        let conn = plan.conn.as_ref().filter(|conn| names(step, &conn.ident)).map(call::parameter);
+    let statements = plan.options.before.iter().map(|(name, expr)| {
+        let (private, error_type, awaits) = (plan.private(), error_type(plan, expr), mentions(expr, "await"));
+        let borrowed = unshared.iter().filter(|variable| awaits && names(expr, variable));
+        let block = quote!({ #(let _ = &mut #borrowed;)* let #value = #expr; #ok::<_, #error_type>(#value) });
+        let conn = plan.conn.as_ref().filter(|conn| names(expr, &conn.ident)).map(call::parameter);
         let result = match plan.options.pool.as_ref().zip(conn) {
             None if awaits => quote!(async #block.await),
             None => quote!(#private::call(|| #block)),
@@ -60,9 +60,9 @@ pub fn steps(plan: &Plan, unshared: &[Ident], refuse: impl Fn(&Ident) -> TokenSt
     statements.collect()
 }
 
-/// The function's error type. A handler need not return a `Result` unless a step can fail.
-fn error_type(plan: &Plan, step: &Expr) -> TokenStream {
-    let can_fail = step.to_token_stream().to_string().contains('?') || mentions(step, "return");
+/// The function's error type. A handler need not return a `Result` unless an expression can fail.
+fn error_type(plan: &Plan, expr: &Expr) -> TokenStream {
+    let can_fail = expr.to_token_stream().to_string().contains('?') || mentions(expr, "return");
     let Some(output) = plan.function.output().filter(|_| can_fail || plan.framework.is_none()) else {
         return quote!(::core::convert::Infallible);
     };

@@ -82,9 +82,14 @@ fn source(plan: &Plan) -> Source {
             argument: source.collect(),
         };
     };
-    let (span, variable) = (pool.span(), local("pool"));
+    let (span, variable, named) = (pool.span(), local("pool"), pool);
     let (private, pool) = (locate(&plan.private(), span), quote_spanned!(span=> &#pool));
     let pooled = |pool, prepare, argument| Source { method: "run_pooled", pool, prepare, argument };
+    if plan.steps.is_some() {
+        // A method call looks through a reference to the pool, of which an async run needs a clone.
+        let argument = quote_spanned!(span=> { use #private::Borrowed as _; (#named).__idem_borrowed() });
+        return Source { method: "run_steps", pool: None, prepare: TokenStream::new(), argument };
+    }
     if plan.conn.is_none() {
         return pooled(
             Some(quote_spanned!(span=> #private::lending(#pool))),
@@ -126,15 +131,21 @@ fn settings(plan: &Plan) -> TokenStream {
     let default_wait = plan.reads_request().then(|| quote!(#krate::__private::DEFAULT_WAIT));
     let wait = options.wait.as_ref().map_or(default_wait, Time::duration).into_iter();
     let timeout = options.timeout.iter().filter_map(|(_, timeout)| timeout.duration());
+    let [lease, downstream_ttl] = [&options.lease, &options.downstream_ttl]
+        .map(|time| time.iter().filter_map(|(_, time)| time.duration()));
     let isolation = options.isolation.iter();
     let store_request = options.store_request.then(|| quote!(.store_request()));
     let without_key = options.runs_without_key.then(|| quote!(.allow_missing_key()));
     let store = options.store.iter().map(|_| local("store"));
-    quote!(#(.store(&#store))* #ttl #(.wait(#wait))* #(.timeout(#timeout))* #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
+    quote!(#(.store(&#store))* #ttl #(.wait(#wait))* #(.timeout(#timeout))* #(.lease(#lease))* #(.downstream_ttl(#downstream_ttl))*
+        #(.isolation(#krate::Isolation::#isolation))* #store_request #without_key)
 }
 
 /// The closure's parameters keep the user's tokens, so that an unused one still warns. `source` warns of `conn`.
 fn parameters(plan: &Plan) -> TokenStream {
+    if let Some(steps) = &plan.steps {
+        return parameter(steps);
+    }
     let [mut conn, call] =
         [&plan.conn, &plan.call].map(|binding| binding.as_ref().map_or_else(|| quote!(_), parameter));
     // Its type depends on the pool. It keeps its name, which a macro in the body may use unseen.

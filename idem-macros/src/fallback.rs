@@ -16,7 +16,8 @@ pub fn expand(
     error: &Error,
 ) -> TokenStream {
     let conn = options.conn.clone().unwrap_or_else(|| Ident::new("conn", Span::call_site()));
-    let supplied: Vec<_> = options.pool.as_ref().map(|_| &conn).into_iter().chain(&options.call).collect();
+    let supplied: Vec<_> =
+        options.pool.as_ref().map(|_| &conn).into_iter().chain(&options.call).chain(&options.steps).collect();
     let mut sig = function.without(&supplied);
     if framework.is_some() {
         sig.asyncness.get_or_insert_default();
@@ -28,9 +29,9 @@ pub fn expand(
             let (ident, ty) = (&it.ident, inferred(it.ty.as_ref()?));
             Some(quote!(let #ident: #ty = ::core::unreachable!();))
         });
-    let steps = options.before.iter().map(|(name, step)| quote!(let #name = #step;));
+    let before = options.before.iter().map(|(name, value)| quote!(let #name = #value;));
     let body = &function.body;
-    let item = function.rebuild(&sig, &quote!(#(#stand_ins)* #(#steps)* #body));
+    let item = function.rebuild(&sig, &quote!(#(#stand_ins)* #(#before)* #body));
     let error = error.to_compile_error();
     quote!(#error #[allow(unreachable_code, unused_variables)] #item)
 }

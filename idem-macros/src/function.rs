@@ -37,6 +37,11 @@ impl Binding {
     }
 }
 
+/// Removes the binding with this name.
+pub fn take(bindings: &mut Vec<Binding>, name: &Ident) -> Option<Binding> {
+    bindings.iter().position(|binding| same(&binding.ident, name)).map(|at| bindings.remove(at))
+}
+
 impl Parse for Function {
     fn parse(input: ParseStream) -> Result<Self> {
         let attrs = input.call(Attribute::parse_outer)?;

@@ -8,11 +8,11 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
-use syn::Expr;
 use syn::spanned::Spanned;
+use syn::{Expr, Ident};
 
 use crate::plan::{Key, Plan};
-use crate::syntax::{local, locate, root, same, ungroup};
+use crate::syntax::{local, locate, ungroup};
 
 pub fn build(plan: &Plan) -> TokenStream {
     let (krate, identity, options) = (plan.krate(), local("identity"), plan.options);
@@ -40,17 +40,12 @@ pub fn build(plan: &Plan) -> TokenStream {
 }
 
 fn arguments(plan: &Plan) -> TokenStream {
-    let (identity, options) = (local("identity"), plan.options);
-    let skipped: Vec<_> = options
-        .skip
-        .iter()
-        .chain([&options.pool, &options.store, &options.signed_by].into_iter().flatten().filter_map(root))
-        .collect();
-    let counted = plan.inputs.iter().filter(|input| !skipped.iter().any(|name| same(name, &input.ident)));
-    let statements = counted.map(|input| {
+    let identity = local("identity");
+    let statements = plan.fingerprinted().map(|input| {
         let (cfgs, span) = (&input.cfgs, input.ident.span());
         let (krate, value) = (locate(&plan.krate(), span), view(plan, &input.ident));
-        let add = quote_spanned!(span=> #krate::__private::argument(#identity, #value));
+        let function = Ident::new(if plan.steps.is_some() { "stored_argument" } else { "argument" }, span);
+        let add = quote_spanned!(span=> #krate::__private::#function(#identity, #value));
         quote!(#(#cfgs)* let #identity = #add;)
     });
     statements.collect()

@@ -8,14 +8,15 @@ use syn::{Error, Expr, Ident, LitStr, Path, Result, Token, parenthesized};
 use crate::duration::Time;
 
 const KNOWN: &str = "key, scope, name, before, compare, skip, request, ttl, wait, timeout, conn, pool, store, call, \
-                     on_duplicate, on_missing_key, on_error, isolation, store_request, signed_by, crate";
+                     steps, lease, downstream_ttl, on_duplicate, on_missing_key, on_error, isolation, \
+                     store_request, signed_by, crate";
 
 #[derive(Default)]
 pub struct Options {
     pub key: Option<Expr>,
     pub scope: Option<Expr>,
     pub name: Option<LitStr>,
-    /// Each step's name and expression.
+    /// Each value's name and expression.
     pub before: Vec<(Ident, Expr)>,
     /// The option's name, and whether it says `http`.
     pub compare: Option<(Ident, bool)>,
@@ -28,6 +29,9 @@ pub struct Options {
     pub pool: Option<Expr>,
     pub store: Option<Expr>,
     pub call: Option<Ident>,
+    pub steps: Option<Ident>,
+    pub lease: Option<(Ident, Time)>,
+    pub downstream_ttl: Option<(Ident, Time)>,
     pub rejects_duplicates: bool,
     pub runs_without_key: bool,
     pub on_error: Option<Expr>,
@@ -73,7 +77,7 @@ impl Options {
             "key" => self.key = Some(value(input, &name, "user_id")?),
             "scope" => self.scope = Some(value(input, &name, "user.id")?),
             "name" => self.name = Some(operation_name(value(input, &name, "\"payments.create\"")?)?),
-            "before" => self.before = steps(input, &name)?,
+            "before" => self.before = named_values(input, &name)?,
             "compare" => {
                 self.compare = Some((name.clone(), choice(input, &name, &["arguments", "http"])? == 1));
             }
@@ -88,6 +92,14 @@ impl Options {
             "pool" => self.pool = Some(value(input, &name, "app.pool")?),
             "store" => self.store = Some(value(input, &name, "app.store")?),
             "call" => self.call = Some(word(input, &name, "call")?),
+            "steps" => self.steps = Some(word(input, &name, "steps")?),
+            "lease" => {
+                self.lease = Some((name.clone(), Time::finite(&name, value(input, &name, "\"30s\"")?)?));
+            }
+            "downstream_ttl" => {
+                self.downstream_ttl =
+                    Some((name.clone(), Time::finite(&name, value(input, &name, "\"24h\"")?)?));
+            }
             "on_duplicate" => self.rejects_duplicates = choice(input, &name, &["replay", "reject"])? == 1,
             "on_missing_key" => self.runs_without_key = choice(input, &name, &["reject", "run"])? == 1,
             "on_error" => self.on_error = Some(value(input, &name, "|_| OnError::Store")?),
@@ -164,23 +176,23 @@ fn skipped(input: ParseStream, name: &Ident) -> Result<Vec<Ident>> {
     Ok(names.parse_terminated(Ident::parse_any, Token![,])?.into_iter().collect())
 }
 
-fn steps(input: ParseStream, name: &Ident) -> Result<Vec<(Ident, Expr)>> {
+fn named_values(input: ParseStream, name: &Ident) -> Result<Vec<(Ident, Expr)>> {
     fn usage(span: Span) -> Error {
         Error::new(
             span,
-            "`before` takes a list of named steps, as in `before(user = authenticate(&parts, conn).await?)`",
+            "`before` takes a list of named values, as in `before(user = authenticate(&parts, conn).await?)`",
         )
     }
-    fn step(input: ParseStream) -> Result<(Ident, Expr)> {
+    fn named_value(input: ParseStream) -> Result<(Ident, Expr)> {
         let name = input.parse().and_then(|name| input.parse::<Token![=]>().map(|_| name));
         Ok((name.map_err(|error| usage(error.span()))?, input.parse()?))
     }
     if !input.peek(syn::token::Paren) {
         return Err(usage(name.span()));
     }
-    let steps;
-    parenthesized!(steps in input);
-    Ok(steps.parse_terminated(step, Token![,])?.into_iter().collect())
+    let values;
+    parenthesized!(values in input);
+    Ok(values.parse_terminated(named_value, Token![,])?.into_iter().collect())
 }
 
 fn operation_name(name: LitStr) -> Result<LitStr> {

@@ -24,7 +24,8 @@ use crate::{before, call};
 
 pub fn function(plan: &Plan) -> TokenStream {
     let Plan { function, options, .. } = plan;
-    let lent: Vec<_> = plan.conn.iter().chain(&plan.call).map(|binding| &binding.ident).collect();
+    let lent: Vec<_> =
+        plan.conn.iter().chain(&plan.call).chain(&plan.steps).map(|binding| &binding.ident).collect();
     let (moves, body) = match &function.boxed {
         Some(boxed) => boxed.split(&lent),
         None => (TokenStream::new(), function.body.clone()),
@@ -40,7 +41,7 @@ pub fn function(plan: &Plan) -> TokenStream {
     let operation = quote!(#start #output #end #(#on_error)*);
     let run = call::run(plan, &operation, &quote!(-> #output #block));
 
-    let before = before::steps(
+    let before = before::statements(
         plan,
         &[],
         |error| quote!(::core::result::Result::Err(::core::convert::From::from(#error))),

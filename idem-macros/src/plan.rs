@@ -6,7 +6,7 @@ use syn::{Expr, Ident};
 
 use crate::function::{Binding, Function};
 use crate::options::Options;
-use crate::syntax::names;
+use crate::syntax::{names, root, same};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framework {
@@ -31,6 +31,7 @@ pub struct Plan<'a> {
     /// `None` if the body gets its connection from a `Joined` pool.
     pub conn: Option<Binding>,
     pub call: Option<Binding>,
+    pub steps: Option<Binding>,
     /// Every other variable that the arguments bind.
     pub inputs: Vec<Binding>,
 }
@@ -70,12 +71,20 @@ impl Plan<'_> {
 
     /// Whether only `before` needs this argument. It may then have moved, and need not change threads.
     pub fn is_for_before(&self, name: &Ident) -> bool {
-        self.options.before.iter().any(|(_, step)| names(step, name)) && !names(&self.function.body, name)
+        self.options.before.iter().any(|(_, value)| names(value, name)) && !names(&self.function.body, name)
+    }
+
+    /// The arguments that a retry must repeat, unless the request is compared in their place.
+    pub fn fingerprinted(&self) -> impl Iterator<Item = &Binding> {
+        let Options { skip, pool, store, signed_by, .. } = self.options;
+        let skipped =
+            move || skip.iter().chain([pool, store, signed_by].into_iter().flatten().filter_map(root));
+        self.inputs.iter().filter(move |input| !skipped().any(|name| same(name, &input.ident)))
     }
 
     /// The arguments that leave the outward signature.
     pub fn supplied(&self) -> Vec<&Ident> {
         let conn = self.options.pool.as_ref().and(self.conn.as_ref());
-        conn.into_iter().chain(&self.call).map(|binding| &binding.ident).collect()
+        conn.into_iter().chain(&self.call).chain(&self.steps).map(|binding| &binding.ident).collect()
     }
 }

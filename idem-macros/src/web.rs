@@ -42,7 +42,7 @@ pub fn handler(plan: &Plan, framework: Framework) -> TokenStream {
     let on_error =
         options.on_error.iter().map(|choose| quote_spanned!(choose.span()=> .on_error_status(#choose)));
     let operation = quote!(#module::#constructor(#name) #(#on_error)*);
-    let before = before::steps(plan, &unshared, |error| quote!(#module::__refuse(#error)));
+    let before = before::statements(plan, &unshared, |error| quote!(#module::__refuse(#error)));
     let run = call::run(plan, &operation, &body(plan, framework, &unshared));
     let respond = respond(plan, framework, &quote!(#before #read), &run);
 

@@ -59,6 +59,12 @@ pub fn string(value: &str) -> String {
     out
 }
 
+/// Canonical text as other systems expect it: a string without its quotes, unless it needs an escape.
+pub fn unquoted(text: &str) -> &str {
+    let bare = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    bare.filter(|bare| !bare.contains('\\')).unwrap_or(text)
+}
+
 /// To serde a JSON `null` is a unit too. That may be a claim or a body that is missing, so only the type counts.
 fn is_unit<T: ?Sized>() -> bool {
     std::any::type_name::<T>().trim_start_matches('&') == "()"

@@ -11,7 +11,7 @@ pub use self::key::{KEY_HEADER, key_problems, parse_key, read_key, require_key};
 pub(crate) use self::problem::with_retry_after;
 pub use self::problem::{INCOMPLETE_REQUEST, Problem, problem};
 pub use self::reply::{
-    BodyCollector, REPLAYED_HEADER, Reply, body_length, decode, encode, into_parts, is_framing,
+    BodyCollector, REPLAYED_HEADER, Reply, decode, decode_unmarked, encode, into_parts, is_framing,
 };
 use crate::options::OnError;
 

@@ -138,11 +138,17 @@ pub fn problem(kind: ErrorKind) -> Problem {
             "outcome_unknown",
             "The request may have been carried out. Retry with the same idempotency key.",
         ),
-        Kind::TimedOut => (
+        Kind::StepFailed | Kind::RunLost | Kind::RunParked => (
             503,
-            "unavailable",
-            "The request ran out of time, and nothing was changed. Retry with the same idempotency key.",
+            "unfinished",
+            "The request has begun, and has not finished yet. Retry with the same idempotency key.",
         ),
+        Kind::RunGivenUp => {
+            (409, "given_up", "This request was begun, and was given up before it had finished.")
+        }
+        Kind::TimedOut => {
+            (503, "unavailable", "The request ran out of time. Retry with the same idempotency key.")
+        }
         _ if retryable => {
             (503, "unavailable", "The service is unavailable. Retry with the same idempotency key.")
         }

@@ -62,6 +62,16 @@ impl Reply {
         self.status
     }
 
+    /// Each header line's name, in lower case, and its value.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.headers.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// The body.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
     pub(super) fn has_header(&self, wanted: &str) -> bool {
         self.headers.iter().any(|(name, _)| name == wanted)
     }
@@ -76,11 +86,6 @@ impl fmt::Debug for Reply {
 /// The status, the headers and the body.
 pub fn into_parts(reply: Reply) -> (u16, Vec<Header>, Vec<u8>) {
     (reply.status, reply.headers, reply.body)
-}
-
-/// The number of the body's bytes.
-pub fn body_length(reply: &Reply) -> usize {
-    reply.body.len()
 }
 
 /// Whether a header says how the handler's body was framed, and so must not be sent with the collected body.
@@ -116,11 +121,16 @@ pub fn encode(reply: &Reply) -> Result<Vec<u8>, Cause> {
 
 /// A stored response, marked as a replay.
 pub fn decode(stored: &[u8]) -> Result<Reply, Cause> {
+    Ok(decode_unmarked(stored)?.header(REPLAYED_HEADER, "true"))
+}
+
+/// A stored response.
+pub fn decode_unmarked(stored: &[u8]) -> Result<Reply, Cause> {
     let mut reply = parse(stored)
         .ok_or_else(|| Cause::new(ErrorKind::RecordUndecodable, "it is not an HTTP response"))?;
     // Records of the first release hold every header but `Set-Cookie`.
     reply.headers = replayable(&reply.headers).cloned().collect();
-    Ok(reply.header(REPLAYED_HEADER, "true"))
+    Ok(reply)
 }
 
 fn parse(stored: &[u8]) -> Option<Reply> {

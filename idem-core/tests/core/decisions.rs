@@ -19,7 +19,7 @@ fn new_record() -> NewRecord {
 
 fn found(kind: &str) -> FoundRecord {
     let fingerprint = new_record().fingerprint.map(Vec::from);
-    FoundRecord { version: 1, kind: kind.into(), fingerprint, response: b"7".into(), expired: false }
+    FoundRecord { version: 1, kind: kind.into(), fingerprint, response: b"7".into(), time_left: None }
 }
 
 fn next(retry: &mut Retry, obstacle: Obstacle, nested: bool) -> Result<Next, ErrorKind> {
@@ -66,7 +66,15 @@ fn fingerprints_are_compared_where_both_sides_have_one() {
 #[test]
 fn an_unknown_or_unfinished_record_is_an_error_even_when_expired() {
     for expired in [false, true] {
-        let decide = |found, nested| first(Obstacle::Record(FoundRecord { expired, ..found }), nested);
+        let decide = |found, nested| {
+            first(
+                Obstacle::Record(FoundRecord {
+                    time_left: bool::then_some(expired, Duration::ZERO),
+                    ..found
+                }),
+                nested,
+            )
+        };
         assert_eq!(
             decide(FoundRecord { version: 2, ..found("value") }, false),
             Err(ErrorKind::UnknownFormat)
@@ -79,7 +87,9 @@ fn an_unknown_or_unfinished_record_is_an_error_even_when_expired() {
 
 #[test]
 fn only_a_finished_record_expires() {
-    let is_live = |kind, expired| FoundRecord { expired, ..found(kind) }.is_live();
+    let is_live = |kind, expired| {
+        FoundRecord { time_left: bool::then_some(expired, Duration::ZERO), ..found(kind) }.is_live()
+    };
     assert_eq!(
         [is_live("value", false), is_live("value", true), is_live("running", true)],
         [true, false, true]
@@ -90,7 +100,8 @@ fn only_a_finished_record_expires() {
 fn an_expired_record_is_taken_over_until_something_else_is_found() {
     let retry = &mut Retry::new(HOUR, HOUR);
     assert!(!retry.takes_over());
-    let expired = FoundRecord { expired: true, fingerprint: Some(vec![0; 32]), ..found("value") };
+    let expired =
+        FoundRecord { time_left: Some(Duration::ZERO), fingerprint: Some(vec![0; 32]), ..found("value") };
     assert_eq!(next(retry, Obstacle::Record(expired), false), AT_ONCE);
     assert!(retry.takes_over());
     next(retry, Obstacle::LockTimeout, false).unwrap();

@@ -3,41 +3,89 @@
 use std::time::Instant;
 
 use idem_core::address::Address;
+use idem_core::{Identity, cache_entry, canonical};
+use serde::Serialize;
 
+use super::reads::address;
+use crate::cache::attached::AttachedCache;
 use crate::error::Error;
 use crate::keys::params::Selection;
-use crate::keys::records;
 use crate::keys::rows::Position;
+use crate::keys::{records, schema};
 use crate::store::Store;
 use crate::transaction::busy::BusyRetry;
 use crate::transaction::state::Transaction;
 
-/// Returns whether there was a record.
-pub(super) async fn delete_one(
+const ERASE_BATCH: u32 = 1000;
+
+pub(super) async fn forget(
     mut tx: Transaction<'_>,
     store: &Store,
-    address: &Address,
+    operation: &str,
+    identity: &Identity,
 ) -> Result<bool, Error> {
-    let (table, mut retry) = (store.valid_table()?, BusyRetry::start(store.limits().busy_timeout));
-    tx.read_outer_depth().await?;
-    loop {
-        let deleted = async {
-            begin(&mut tx).await?;
-            // A body must not delete the record of the call that it runs in.
-            let spares_running = tx.is_nested();
-            let deleted = records::delete(&mut tx, table, &[address], spares_running).await?;
-            tx.commit(store.limits().busy_timeout).await.map(|()| deleted > 0)
-        };
-        match deleted.await {
-            Ok(deleted) => return Ok(deleted),
-            Err(error) => retry.back_off(&mut tx, error).await?,
-        }
+    let address = address(operation, identity)?;
+    let cache = cache_and_table_id(&mut tx, store).await?;
+    let deleted = delete_one(&mut tx, store, &address).await;
+    // Even a delete that reports an error may have committed.
+    if let Some((cache, table_id)) = cache {
+        cache.remove(tx.mode(), &cache_entry::key(table_id, &address)).await;
     }
+    deleted
+}
+
+pub(super) async fn erase_scope<S: Serialize + ?Sized>(
+    mut tx: Transaction<'_>,
+    store: &Store,
+    scope: &S,
+) -> Result<u64, Error> {
+    let (scope, table) = (&canonical::scope(scope).map_err(Error::of)?, store.valid_table()?);
+    let cache = cache_and_table_id(&mut tx, store).await?;
+    let deleted = async {
+        let runs =
+            tx.run_alone(store.limits().busy_timeout, |tx, _| Box::pin(records::open_runs(tx, table, scope)));
+        let mut deleted = 0;
+        for address in runs.await? {
+            deleted += u64::from(delete_one(&mut tx, store, &address).await?);
+        }
+        Ok(deleted + delete_all(&mut tx, store, Selection::Scope(scope), ERASE_BATCH, &|| false).await?)
+    };
+    let deleted = deleted.await;
+    if let Some((cache, table_id)) = cache {
+        cache.remove_all(tx.mode(), &cache_entry::scope_prefix(table_id, scope)).await;
+    }
+    deleted
+}
+
+pub(super) async fn purge(mut tx: Transaction<'_>, store: &Store, batch_size: u32) -> Result<u64, Error> {
+    delete_all(&mut tx, store, Selection::Expired, batch_size, &|| false).await
+}
+
+async fn cache_and_table_id<'a>(
+    tx: &mut Transaction<'_>,
+    store: &'a Store,
+) -> Result<Option<(&'a AttachedCache, i64)>, Error> {
+    let (Some(cache), table) = (store.cache.as_deref(), store.valid_table()?) else { return Ok(None) };
+    let id = tx.run_alone(store.limits().busy_timeout, |tx, _| Box::pin(schema::table_id(tx, table))).await?;
+    Ok(Some((cache, cache.set_table_id(id))))
+}
+
+/// Returns whether there was a record.
+async fn delete_one(tx: &mut Transaction<'_>, store: &Store, address: &Address) -> Result<bool, Error> {
+    let (table, busy_timeout) = (store.valid_table()?, store.limits().busy_timeout);
+    tx.run_alone(busy_timeout, |tx, _| {
+        Box::pin(async move {
+            begin(tx).await?;
+            let is_deleted = records::forget(tx, table, address).await?;
+            tx.commit(busy_timeout).await.map(|()| is_deleted)
+        })
+    })
+    .await
 }
 
 /// Deletes the selected records, `page_size` to a transaction, until `should_stop`. Returns their number.
 pub(super) async fn delete_all(
-    mut tx: Transaction<'_>,
+    tx: &mut Transaction<'_>,
     store: &Store,
     selection: Selection<'_>,
     page_size: u32,
@@ -49,14 +97,14 @@ pub(super) async fn delete_all(
     loop {
         let started = Instant::now();
         let page = async {
-            begin(&mut tx).await?;
-            let page = records::delete_page(&mut tx, table, selection, &after, page_size.max(1)).await?;
+            begin(tx).await?;
+            let page = records::delete_page(tx, table, selection, &after, page_size.max(1)).await?;
             tx.commit(busy_timeout).await.map(|()| page)
         };
         let page = match page.await {
             Ok(page) => page,
             Err(error) => {
-                retry.back_off(&mut tx, error).await?;
+                retry.back_off(tx, error).await?;
                 continue;
             }
         };

@@ -1,19 +1,21 @@
 //! Purging in the background.
 
 use std::fmt;
-use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::deletes::delete_all;
-use crate::driver::interface::block_on;
-use crate::driver::pool::Pool;
+use crate::driver::interface::BoxFuture;
 #[cfg(feature = "async")]
-use crate::driver::{pool::AsyncPool, source::Pooled};
+use crate::driver::pool::AsyncPool;
+use crate::driver::pool::Pool;
 use crate::error::Error;
 use crate::keys::params::Selection;
 use crate::store::Store;
-use crate::transaction::guard::TransactionGuard;
-use crate::worker;
+use crate::transaction::dyn_pool::DynPool;
+use crate::worker::handle::{self, handles};
+use crate::worker::run::{Turn, Work, print_failure};
+use crate::worker::signal::Signal;
 
 /// Purges expired records in the background: once at its start, and then at an interval.
 ///
@@ -34,7 +36,7 @@ use crate::worker;
 /// ```
 #[must_use]
 pub struct Reaper {
-    store: Store,
+    stores: Box<dyn FnMut() -> Vec<Store> + Send>,
     interval: Duration,
     batch_size: u32,
     on_sweep: Box<dyn FnMut(Result<u64, Error>) + Send>,
@@ -44,16 +46,35 @@ impl Reaper {
     /// A reaper that sweeps every minute, 1,000 records to a transaction.
     pub fn new() -> Self {
         Self {
-            store: Store::new(),
+            stores: Box::new(|| vec![Store::new()]),
             interval: Duration::from_secs(60),
             batch_size: 1000,
-            on_sweep: Box::new(print_failure),
+            on_sweep: Box::new(|swept| {
+                swept.err().iter().for_each(|error| print_failure("reaper could not purge", error));
+            }),
         }
     }
 
     /// Purges this store, in place of the default one.
-    pub fn store(mut self, store: impl Into<Store>) -> Self {
-        self.store = store.into();
+    pub fn store(self, store: impl Into<Store>) -> Self {
+        let store = store.into();
+        self.stores(move || vec![store.clone()])
+    }
+
+    /// Purges many stores, as with a schema for each tenant. `list` runs before each sweep, so its answer may change. A
+    /// store that fails holds up no other.
+    ///
+    /// ```
+    /// use idem_diesel::{Reaper, Store};
+    ///
+    /// let tenants = ["north", "south"];
+    /// let reaper = Reaper::new().stores(move || tenants.map(|name| Store::new().table(format!("{name}.idem_keys"))));
+    /// ```
+    pub fn stores<I: IntoIterator<Item = Store>>(
+        mut self,
+        mut list: impl FnMut() -> I + Send + 'static,
+    ) -> Self {
+        self.stores = Box::new(move || list().into_iter().collect());
         self
     }
 
@@ -69,7 +90,7 @@ impl Reaper {
         self
     }
 
-    /// Sets a callback that runs after each sweep, with the number of deleted records or the error. The reaper carries
+    /// Sets a callback that runs after each sweep of a store, with the number of deleted records or the error. The reaper carries
     /// on either way. Without a callback, it prints each error to standard error.
     pub fn on_sweep(mut self, report: impl FnMut(Result<u64, Error>) + Send + 'static) -> Self {
         self.on_sweep = Box::new(report);
@@ -77,38 +98,14 @@ impl Reaper {
     }
 
     /// Starts a thread of its own.
-    pub fn spawn(mut self, pool: impl Pool + Send + 'static) -> std::io::Result<ReaperHandle> {
-        let thread = worker::Thread::spawn("idem-reaper", self.interval, move |should_stop| {
-            let swept = pool.lend(|conn| {
-                let mut guard = TransactionGuard::new(conn);
-                block_on(delete_all(
-                    guard.tx(),
-                    &self.store,
-                    Selection::Expired,
-                    self.batch_size,
-                    should_stop,
-                ))
-            });
-            self.report(swept.map_err(Error::pool).flatten());
-        });
-        thread.map(ReaperHandle)
+    pub fn spawn(self, pool: impl Pool + Send + 'static) -> std::io::Result<ReaperHandle> {
+        handle::Thread::spawn("idem-reaper", self, pool).map(ReaperHandle)
     }
 
     /// Starts a task on the current tokio runtime. Like `tokio::spawn`, it panics outside one.
     #[cfg(feature = "async")]
     pub fn spawn_async(self, pool: impl AsyncPool + Send + 'static) -> AsyncReaperHandle {
-        AsyncReaperHandle(worker::Task::spawn(self.interval, (self, pool), |(reaper, pool), should_stop| {
-            Box::pin(async move {
-                let (store, batch_size) = (&reaper.store, reaper.batch_size);
-                let sweep = async {
-                    let mut pooled = Pooled::new(pool);
-                    let mut guard = TransactionGuard::new_async(pooled.check_out().await?);
-                    delete_all(guard.tx(), store, Selection::Expired, batch_size, should_stop).await
-                };
-                let swept = sweep.await;
-                reaper.report(swept);
-            })
-        }))
+        AsyncReaperHandle(handle::Task::spawn(self, pool))
     }
 
     fn report(&mut self, swept: Result<u64, Error>) {
@@ -126,11 +123,23 @@ impl Reaper {
     }
 }
 
-/// A table that is never purged grows until the disk is full, so a failure must show even where nothing is logged.
-fn print_failure(swept: Result<u64, Error>) {
-    if let Err(error) = swept {
-        // `eprintln!` would panic if the stream is closed.
-        drop(writeln!(std::io::stderr(), "idem's reaper could not purge: {error}"));
+impl Work for Reaper {
+    fn turn<'a>(&'a mut self, pool: &'a dyn DynPool, signal: &'a Arc<Signal>) -> BoxFuture<'a, Turn> {
+        Box::pin(async move {
+            let (batch_size, should_stop) = (self.batch_size, &|| signal.is_stopped());
+            for store in &(self.stores)() {
+                let sweep = pool.with(|mut tx, _| {
+                    Box::pin(async move {
+                        delete_all(&mut tx, store, Selection::Expired, batch_size, should_stop).await
+                    })
+                });
+                self.report(sweep.await);
+                if should_stop() {
+                    break;
+                }
+            }
+            Turn { pause: self.interval, is_idle: true }
+        })
     }
 }
 
@@ -143,35 +152,10 @@ impl Default for Reaper {
 impl fmt::Debug for Reaper {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reaper")
-            .field("store", &self.store)
             .field("interval", &self.interval)
             .field("batch_size", &self.batch_size)
             .finish_non_exhaustive()
     }
 }
 
-/// A reaper's thread. Dropping this stops it too, without waiting.
-#[derive(Debug)]
-#[must_use = "the reaper stops when this is dropped"]
-pub struct ReaperHandle(worker::Thread);
-
-impl ReaperHandle {
-    /// Stops the reaper, and waits for the batch that it is deleting.
-    pub fn stop(self) {
-        self.0.stop();
-    }
-}
-
-/// A reaper's task. Dropping this stops it too, without waiting.
-#[cfg(feature = "async")]
-#[derive(Debug)]
-#[must_use = "the reaper stops when this is dropped"]
-pub struct AsyncReaperHandle(worker::Task);
-
-#[cfg(feature = "async")]
-impl AsyncReaperHandle {
-    /// Stops the reaper, and waits for the batch that it is deleting.
-    pub async fn stop(self) {
-        self.0.stop().await;
-    }
-}
+handles!("reaper", ReaperHandle, AsyncReaperHandle, "the batch that it is deleting");

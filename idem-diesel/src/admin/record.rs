@@ -1,73 +1,106 @@
 //! A record, as an operator sees it.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::encryption::Place;
 use idem_core::outcome::{self, Storable};
-use idem_core::record::{self, RecordKind};
+use idem_core::record::{self, ENCRYPTED_VERSION, RecordKind};
 
 use crate::error::Error;
-use crate::keys::rows::RecordRow;
+use crate::keys::rows::{RecordRow, time};
+use crate::store::Store;
 
 /// One row of the table of keys.
 #[derive(Clone)]
-pub struct Record(pub(super) RecordRow);
+pub struct Record {
+    /// Its response and its request are in clear, or else absent.
+    row: RecordRow,
+    /// Why they could not be decrypted.
+    unreadable: Option<Error>,
+}
 
 impl Record {
+    pub(super) fn new(mut row: RecordRow, store: &Store) -> Self {
+        let unreadable =
+            (row.version == ENCRYPTED_VERSION).then(|| decrypt(&mut row, store)).and_then(Result::err);
+        Self { row, unreadable: unreadable.map(Error::of) }
+    }
+
     /// The scope, as canonical text.
     pub fn scope(&self) -> &str {
-        &self.0.scope
+        &self.row.scope
     }
 
     /// The operation's name.
     pub fn operation(&self) -> &str {
-        &self.0.operation
+        &self.row.operation
     }
 
     /// The key, as canonical text.
     pub fn key(&self) -> &str {
-        &self.0.key
+        &self.row.key
     }
 
     /// What the record holds. This fails if a later release wrote it.
     pub fn kind(&self) -> Result<RecordKind, Error> {
-        record::kind(self.0.version, &self.0.kind).map_err(Error::of)
+        match &self.unreadable {
+            Some(error) if error.kind() == ErrorKind::UnknownFormat => Err(error.clone()),
+            _ => record::kind(self.row.version, &self.row.kind).map_err(Error::of),
+        }
     }
 
-    /// The SHA-256 of the canonical request, unless the operation compares none.
+    /// The SHA-256 of the canonical request or its HMAC, unless the operation compares none.
     pub fn fingerprint(&self) -> Option<&[u8]> {
-        self.0.fingerprint.as_deref()
+        self.row.fingerprint.as_deref()
     }
 
-    /// The canonical request, if the operation has `store_request`.
+    /// The canonical request, if the operation has `store_request` and the store can decrypt it.
     pub fn request(&self) -> Option<&str> {
-        self.0.request.as_deref()
+        self.row.request.as_deref()
     }
 
-    /// The stored bytes: JSON, or an HTTP response.
+    /// The stored bytes: JSON, or an HTTP response. It is `None` if the store cannot decrypt them.
     pub fn response(&self) -> Option<&[u8]> {
-        self.0.response.as_deref()
+        self.row.response.as_deref()
     }
 
     /// Decodes the stored value, or the stored error. [`kind`](Self::kind) says which it is.
     pub fn value<T: Storable>(&self) -> Result<T, Error> {
+        if self.kind()? == RecordKind::Http {
+            return Err(Error::of(Cause::new(
+                ErrorKind::RecordUndecodable,
+                "it is an HTTP response, which `http` reads",
+            )));
+        }
+        outcome::replay(self.readable_response()?).map_err(Error::of)
+    }
+
+    /// Decodes the status, the headers and the body of a web handler's record.
+    #[cfg(feature = "http")]
+    pub fn http(&self) -> Result<idem_core::Reply, Error> {
         self.kind()?;
-        outcome::replay(self.response().unwrap_or_default()).map_err(Error::of)
+        idem_core::http::decode_unmarked(self.readable_response()?).map_err(Error::of)
+    }
+
+    fn readable_response(&self) -> Result<&[u8], Error> {
+        self.unreadable.clone().map_or(Ok(self.response().unwrap_or_default()), Err)
     }
 
     /// When the key was claimed, by the database's clock.
     pub fn created_at(&self) -> SystemTime {
-        time(self.0.created_at)
+        time(self.row.created_at)
     }
 
     /// When the key may run again; `None` is never.
     pub fn expires_at(&self) -> Option<SystemTime> {
-        self.0.expires_at.map(time)
+        self.row.expires_at.map(time)
     }
 
     /// Whether the record had expired when it was read, by the database's clock.
     pub fn is_expired(&self) -> bool {
-        self.0.is_expired
+        self.row.is_expired
     }
 
     /// Where the next page of [`list`](crate::records::list) starts.
@@ -76,15 +109,25 @@ impl Record {
     }
 }
 
-fn time(micros: i64) -> SystemTime {
-    UNIX_EPOCH.checked_add(Duration::from_micros(micros.try_into().unwrap_or(0))).unwrap_or(UNIX_EPOCH)
+fn decrypt(row: &mut RecordRow, store: &Store) -> Result<(), Cause> {
+    let (address, kind) = (&row.address(), record::kind(row.version, &row.kind)?);
+    let request = row.request.take();
+    if record::holds_result(kind) {
+        let place = Place::Response { address, kind, fingerprint: row.fingerprint.as_deref() };
+        let response =
+            store.encryption.decrypt(row.version, place, row.response.take().unwrap_or_default())?;
+        row.response = Some(response).filter(|response| !response.is_empty());
+    }
+    let decrypt = |text| store.encryption.decrypt_text(row.version, Place::Request { address }, text);
+    row.request = request.map(decrypt).transpose()?;
+    Ok(())
 }
 
 impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Record")
             .field("operation", &self.operation())
-            .field("kind", &self.0.kind)
+            .field("kind", &self.row.kind)
             .finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-//! Reading and deleting the records of the default store. Any [`Store`] has the same functions as methods.
+//! Reading and deleting the records of the default store. Any [`Store`](crate::Store) has the same functions as methods.
 //!
 //! ```
 //! # use diesel::prelude::*;
@@ -18,6 +18,8 @@
 //! assert_eq!(record.request(), Some(r#"[7,"a"]"#));
 //! assert_eq!(record.value::<u32>()?, 500);
 //!
+//! assert_eq!(records::find(conn, "a", 10)?[0].scope(), "7");
+//!
 //! let page = records::list(conn, &7, None, 1)?;
 //! let next = records::list(conn, &7, page.last().map(records::Record::cursor), 1)?;
 //! assert_eq!(next[0].key(), r#""b""#);
@@ -33,88 +35,53 @@ pub use idem_core::RecordKind;
 use serde::Serialize;
 
 pub use super::record::{Cursor, Record};
-#[cfg(feature = "async")]
-use crate::driver::async_connection::AsyncIdemConnection;
-use crate::driver::connection::IdemConnection;
-use crate::error::Error;
-use crate::store::Store;
+use super::{deletes, reads, schema};
+use crate::store_functions::store_functions;
 
-/// Calls [`Store::lookup`] on the default store.
-pub fn lookup(
-    conn: &mut impl IdemConnection,
-    operation: &str,
-    identity: &Identity,
-) -> Result<Option<Record>, Error> {
-    Store::new().lookup(conn, operation, identity)
-}
+store_functions! {
+    /// Returns the record of a call, even if it has expired. Only the identity's key and scope count.
+    ///
+    /// The module [`records`](crate::records) has an example.
+    fn lookup, lookup_async = lookup, lookup_async (operation: &str, identity: &Identity) -> Option<Record> {
+        reads::lookup
+    }
 
-/// Like [`lookup`], on an async connection.
-#[cfg(feature = "async")]
-pub async fn lookup_async(
-    conn: &mut impl AsyncIdemConnection,
-    operation: &str,
-    identity: &Identity,
-) -> Result<Option<Record>, Error> {
-    Store::new().lookup_async(conn, operation, identity).await
-}
+    /// Returns up to `limit` of a scope's records that follow `after`, ordered by operation and key.
+    fn list, list_async = list, list_async [S: Serialize + ?Sized] (scope: &S, after: Option<Cursor>, limit: u32) -> Vec<Record> {
+        reads::list
+    }
 
-/// Calls [`Store::list`] on the default store.
-pub fn list<S: Serialize + ?Sized>(
-    conn: &mut impl IdemConnection,
-    scope: &S,
-    after: Option<Cursor>,
-    limit: u32,
-) -> Result<Vec<Record>, Error> {
-    Store::new().list(conn, scope, after, limit)
-}
+    /// Returns up to `limit` records with this key, of any scope and operation, the newest first.
+    ///
+    /// Give the key as text, bare or in quotes: `42` finds the number and the string. A key of several parts needs its
+    /// [`canonical_form`](crate::canonical_form). Without [`install_key_index`](Self::install_key_index), this reads the
+    /// whole table.
+    fn find, find_async = find, find_async (key: &str, limit: u32) -> Vec<Record> {
+        reads::find
+    }
 
-/// Like [`list`], on an async connection.
-#[cfg(feature = "async")]
-pub async fn list_async<S: Serialize + ?Sized>(
-    conn: &mut impl AsyncIdemConnection,
-    scope: &S,
-    after: Option<Cursor>,
-    limit: u32,
-) -> Result<Vec<Record>, Error> {
-    Store::new().list_async(conn, scope, after, limit).await
-}
+    /// Creates the index that makes [`find`](Self::find) fast, unless it is there. Every first run then writes to it.
+    ///
+    /// Calls go on meanwhile, except on SQLite. Run it from one process, outside any transaction.
+    fn install_key_index, install_key_index_async = install_key_index, install_key_index_async () -> () {
+        schema::install_key_index
+    }
 
-/// Calls [`Store::forget`] on the default store.
-pub fn forget(conn: &mut impl IdemConnection, operation: &str, identity: &Identity) -> Result<bool, Error> {
-    Store::new().forget(conn, operation, identity)
-}
+    /// Deletes one record, with its open run of steps and its entry in the cache, so that its key runs again. Returns
+    /// whether there was one.
+    fn forget, forget_async = forget, forget_async (operation: &str, identity: &Identity) -> bool {
+        deletes::forget
+    }
 
-/// Like [`forget`], on an async connection.
-#[cfg(feature = "async")]
-pub async fn forget_async(
-    conn: &mut impl AsyncIdemConnection,
-    operation: &str,
-    identity: &Identity,
-) -> Result<bool, Error> {
-    Store::new().forget_async(conn, operation, identity).await
-}
+    /// Forgets all of a scope's records, in batches. Returns their number.
+    fn erase_scope, erase_scope_async = erase_scope, erase_scope_async [S: Serialize + ?Sized] (scope: &S) -> u64 {
+        deletes::erase_scope
+    }
 
-/// Calls [`Store::erase_scope`] on the default store.
-pub fn erase_scope<S: Serialize + ?Sized>(conn: &mut impl IdemConnection, scope: &S) -> Result<u64, Error> {
-    Store::new().erase_scope(conn, scope)
-}
-
-/// Like [`erase_scope`], on an async connection.
-#[cfg(feature = "async")]
-pub async fn erase_scope_async<S: Serialize + ?Sized>(
-    conn: &mut impl AsyncIdemConnection,
-    scope: &S,
-) -> Result<u64, Error> {
-    Store::new().erase_scope_async(conn, scope).await
-}
-
-/// Calls [`Store::purge`] on the default store.
-pub fn purge(conn: &mut impl IdemConnection, batch_size: u32) -> Result<u64, Error> {
-    Store::new().purge(conn, batch_size)
-}
-
-/// Like [`purge`], on an async connection.
-#[cfg(feature = "async")]
-pub async fn purge_async(conn: &mut impl AsyncIdemConnection, batch_size: u32) -> Result<u64, Error> {
-    Store::new().purge_async(conn, batch_size).await
+    /// Deletes the expired records, `batch_size` to a transaction. Returns their number.
+    ///
+    /// Several purges may run at once, beside live traffic. [`Reaper`](crate::Reaper) does it in the background.
+    fn purge, purge_async = purge, purge_async (batch_size: u32) -> u64 {
+        deletes::purge
+    }
 }

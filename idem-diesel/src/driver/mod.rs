@@ -10,12 +10,14 @@ mod blocking;
 pub(crate) mod connection;
 #[cfg(feature = "deadpool")]
 pub(crate) mod deadpool;
+mod dialect;
 #[cfg(feature = "__faults")]
 pub(crate) mod faulty;
 mod hidden;
 #[cfg(feature = "async")]
 mod interact;
 pub(crate) mod interface;
+pub(crate) mod mode;
 #[cfg(feature = "async")]
 mod nonblocking;
 pub(crate) mod pool;

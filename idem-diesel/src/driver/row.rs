@@ -101,14 +101,16 @@ fn sqlite_column(value: diesel::sqlite::SqliteValue<'_, '_, '_>) -> deserialize:
 #[cfg(feature = "__postgres")]
 fn postgres_column(value: diesel::pg::PgValue<'_>) -> deserialize::Result<Column> {
     use diesel::pg::Pg;
-    use diesel::sql_types::{Bool, SmallInt};
+    use diesel::sql_types::{Bool, Integer, SmallInt};
     const BOOL: u32 = 16;
     const INT8: u32 = 20;
     const INT2: u32 = 21;
+    const INT4: u32 = 23;
     Ok(match value.get_oid().get() {
         BOOL => Column::Int(<bool as FromSql<Bool, Pg>>::from_sql(value)?.into()),
         INT8 => Column::Int(FromSql::<BigInt, Pg>::from_sql(value)?),
         INT2 => Column::Int(<i16 as FromSql<SmallInt, Pg>>::from_sql(value)?.into()),
+        INT4 => Column::Int(<i32 as FromSql<Integer, Pg>>::from_sql(value)?.into()),
         _ => Column::Bytes(FromSql::<Binary, Pg>::from_sql(value)?),
     })
 }

@@ -11,11 +11,12 @@ use diesel::result::Error::QueryBuilderError;
 use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text, Untyped};
 
+use super::dialect::Dialect;
 use super::table::Table;
 use super::template::{Piece, pieces};
 
 /// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
-/// `$table_name` its bare parts.
+/// `$table_name` its bare parts. `$idem_runs` and the like are the tables beside it. `Dialect` has further names.
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
     /// The statement, between the two halves of the template that it stands within.
@@ -31,6 +32,8 @@ enum Value<'a> {
     Text(Option<Cow<'a, str>>),
     Bytes(Option<Cow<'a, [u8]>>),
     Ints(Vec<i64>),
+    /// Numbers that are written into the SQL, with commas between them.
+    List(String),
     Texts(Vec<Option<Cow<'a, str>>>),
     Blobs(Vec<Option<Cow<'a, [u8]>>>),
     /// Bytes to send, and the SQL before and after the parameter that decodes them.
@@ -66,6 +69,15 @@ impl<'a> Statement<'a> {
         self.with(name, Value::Bytes(value.map(Cow::Borrowed)))
     }
 
+    pub(crate) fn bool(self, name: &'static str, value: bool) -> Self {
+        self.int(name, i64::from(value))
+    }
+
+    /// For `IN ($name)`, with numbers that idem has read from its own tables. Such a statement is not cached.
+    pub(crate) fn list(self, name: &'static str, values: &[i64]) -> Self {
+        self.with(name, Value::List(values.iter().map(i64::to_string).collect::<Vec<_>>().join(",")))
+    }
+
     /// Only PostgreSQL has arrays.
     pub(crate) fn ints(self, name: &'static str, values: impl Iterator<Item = i64>) -> Self {
         self.with(name, Value::Ints(values.collect()))
@@ -94,6 +106,7 @@ impl<'a> Statement<'a> {
             Value::Text(text) => Value::Text(own(text)),
             Value::Bytes(bytes) => Value::Bytes(own(bytes)),
             Value::Ints(ints) => Value::Ints(ints),
+            Value::List(list) => Value::List(list),
             Value::Texts(texts) => Value::Texts(texts.into_iter().map(own).collect()),
             Value::Blobs(blobs) => Value::Blobs(blobs.into_iter().map(own).collect()),
             Value::Encoded(bytes, decode) => Value::Encoded(own(bytes), decode),
@@ -125,30 +138,44 @@ impl<'a> Statement<'a> {
     fn walk<'b, DB: Backend>(
         &'b self,
         mut out: AstPass<'_, 'b, DB>,
-        quote: &str,
+        dialect: &Dialect,
         mut bind: impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
     ) -> QueryResult<()> {
+        let push_all = |out: &mut AstPass<'_, 'b, DB>, parts: [&str; 9]| {
+            parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| out.push_sql(part));
+        };
         for pieces in self.sql {
             for &(name, rest) in pieces {
                 match name {
                     "" => {}
-                    "table" => self
-                        .table
-                        .quoted(quote)
-                        .into_iter()
-                        .filter(|part| !part.is_empty())
-                        .for_each(|part| out.push_sql(part)),
+                    "table" => push_all(&mut out, self.table.quoted(dialect.quote)),
                     "table_schema" => out.push_sql(self.table.schema()),
                     "table_name" => out.push_sql(self.table.name()),
-                    _ => {
-                        let found = self.parameters.iter().find(|(known, _)| *known == name);
-                        bind(&mut out, name, &found.ok_or_else(unbound)?.1)?;
+                    "select" if dialect.has_echo => {
+                        out.push_sql("SELECT CAST(");
+                        bind(&mut out, "echo", self.parameter("echo").ok_or_else(unbound)?)?;
+                        out.push_sql(" AS SIGNED),");
                     }
+                    _ if name.starts_with("idem_") => {
+                        push_all(&mut out, self.table.quoted_sibling(dialect.quote, name));
+                    }
+                    _ => match self.parameter(name) {
+                        Some(Value::List(list)) => {
+                            out.unsafe_to_cache_prepared();
+                            out.push_sql(list);
+                        }
+                        Some(value) => bind(&mut out, name, value)?,
+                        None => out.push_sql(dialect.spell(name).ok_or_else(unbound)?),
+                    },
                 }
                 out.push_sql(rest);
             }
         }
         Ok(())
+    }
+
+    fn parameter(&self, name: &str) -> Option<&Value<'a>> {
+        self.parameters.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
 }
 
@@ -175,7 +202,7 @@ where
             out.push_sql(after);
             Ok(())
         }
-        Value::Ints(_) | Value::Texts(_) | Value::Blobs(_) => Err(unbound()),
+        Value::Ints(_) | Value::List(_) | Value::Texts(_) | Value::Blobs(_) => Err(unbound()),
     }
 }
 
@@ -183,12 +210,14 @@ where
 impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
     fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, diesel::pg::Pg>) -> QueryResult<()> {
         use diesel::sql_types::Array;
-        const NUMBERS: [&str; 12] =
-            ["$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "$10", "$11", "$12"];
+        const NUMBERS: [&str; 16] = [
+            "$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "$10", "$11", "$12", "$13", "$14", "$15",
+            "$16",
+        ];
 
         // PostgreSQL numbers its parameters, so a repeated one is sent once.
         let mut sent = Vec::with_capacity(NUMBERS.len());
-        self.walk(out, "\"", |out, name, value| {
+        self.walk(out, &Dialect::POSTGRES, |out, name, value| {
             if let Some((_, number)) = sent.iter().zip(NUMBERS).find(|(known, _)| **known == name) {
                 out.push_sql(number);
                 return Ok(());
@@ -205,20 +234,20 @@ impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
 }
 
 macro_rules! positional {
-    ($($feature:literal => $backend:ty, $quote:literal;)*) => {$(
+    ($($feature:literal => $backend:ty, $dialect:ident;)*) => {$(
         #[cfg(feature = $feature)]
         impl QueryFragment<$backend> for Statement<'_> {
             fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, $backend>) -> QueryResult<()> {
-                self.walk(out, $quote, |out, _, value| push_scalar(out, value))
+                self.walk(out, &Dialect::$dialect, |out, _, value| push_scalar(out, value))
             }
         }
     )*};
 }
 
 positional! {
-    "sqlite" => diesel::sqlite::Sqlite, "\"";
-    "__mysql" => diesel::mysql::Mysql, "`";
-    "__mariadb" => diesel::mariadb::Mariadb, "`";
+    "sqlite" => diesel::sqlite::Sqlite, SQLITE;
+    "__mysql" => diesel::mysql::Mysql, MYSQL;
+    "__mariadb" => diesel::mariadb::Mariadb, MYSQL;
 }
 
 // Without a static id, Diesel caches a statement by its text.

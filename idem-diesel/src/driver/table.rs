@@ -44,11 +44,32 @@ impl Table {
     }
 
     /// The pieces of the name as SQL spells it, with `quote` around each part.
-    pub(crate) fn quoted<'a>(&'a self, quote: &'a str) -> [&'a str; 7] {
+    pub(crate) fn quoted<'a>(&'a self, quote: &'a str) -> [&'a str; 9] {
+        self.quote_parts(quote, [self.name(), "", ""])
+    }
+
+    /// Like `quoted`, for the table beside this one whose default name is `sibling`, such as `idem_runs`.
+    pub(crate) fn quoted_sibling<'a>(&'a self, quote: &'a str, sibling: &'a str) -> [&'a str; 9] {
+        self.quote_parts(quote, self.sibling_name(sibling))
+    }
+
+    /// The table beside this one whose default name is `sibling`.
+    pub(crate) fn sibling(&self, sibling: &str) -> Self {
+        Self(Some(Arc::new(Parts {
+            schema: self.schema().into(),
+            name: self.sibling_name(sibling).concat(),
+        })))
+    }
+
+    fn sibling_name<'a>(&'a self, sibling: &'a str) -> [&'a str; 3] {
+        if self.name() == DEFAULT_NAME { [sibling, "", ""] } else { [sibling, "_", self.name()] }
+    }
+
+    fn quote_parts<'a>(&'a self, quote: &'a str, [a, b, c]: [&'a str; 3]) -> [&'a str; 9] {
         match &self.0 {
-            None => ["", "", "", "", "", DEFAULT_NAME, ""],
-            Some(parts) if parts.schema.is_empty() => ["", "", "", "", quote, &parts.name, quote],
-            Some(parts) => [quote, &parts.schema, quote, ".", quote, &parts.name, quote],
+            None => ["", "", "", "", "", a, b, c, ""],
+            Some(parts) if parts.schema.is_empty() => ["", "", "", "", quote, a, b, c, quote],
+            Some(parts) => [quote, &parts.schema, quote, ".", quote, a, b, c, quote],
         }
     }
 }

@@ -15,16 +15,22 @@ use crate::driver::table::Table;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
 
-/// Looks for the record before any transaction, on the databases where that is worth its cost.
-pub(crate) async fn peek(
+/// Whether a call must `read` before it claims. On SQLite a replay then needs no write lock, and on MySQL a duplicate
+/// then never blocks.
+pub(crate) fn always_reads_first(backend: Backend) -> bool {
+    matches!(backend, Backend::Sqlite | Backend::Mysql)
+}
+
+/// Looks for a committed record, outside any transaction. A rollback or a BEGIN must follow.
+pub(crate) async fn read(
     tx: &mut Transaction<'_>,
     table: &Table,
     address: &Address,
 ) -> Result<Option<FoundRecord>, Error> {
     match tx.backend() {
         Backend::Sqlite => sqlite::read(tx, table, address).await,
-        Backend::Mysql => mysql::peek(tx, table, address).await,
-        Backend::Postgres | Backend::Mariadb => Ok(None),
+        Backend::Postgres => postgres::read(tx, table, address).await,
+        Backend::Mysql | Backend::Mariadb => mysql::peek(tx, table, address).await,
     }
 }
 

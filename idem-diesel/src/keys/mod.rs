@@ -5,9 +5,9 @@
 pub(crate) mod claims;
 mod mysql;
 pub(crate) mod params;
-mod postgres;
+pub(crate) mod postgres;
 pub(crate) mod records;
 pub(crate) mod rows;
 pub(crate) mod schema;
-mod sql_file;
+pub(crate) mod sql_file;
 mod sqlite;

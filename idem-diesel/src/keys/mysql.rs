@@ -23,6 +23,7 @@ use crate::transaction::state::Transaction;
 
 const FILE: SqlFile = SqlFile::parse(include_str!("mysql.sql"));
 pub(super) const COMMON: CommonSql = CommonSql::of(&FILE);
+pub(super) const HAS_KEY_INDEX: &str = FILE.get("has_key_index");
 
 pub(super) const REQUIRED_FACTS: &[&str] = &[
     "column scope varbinary(255)",

@@ -6,7 +6,7 @@
 -- name: peek
 -- On MySQL this also notices a record that is not committed yet, though its call has released the named lock.
 SELECT CAST($echo AS SIGNED), CAST(@@autocommit AS SIGNED), 0 /*M! + 1 */ AS is_mariadb,
-    version, kind, fingerprint, response, expires_at <= UTC_TIMESTAMP(6)
+    version, kind, fingerprint, response, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at)
 FROM (SELECT 1) AS one_row LEFT JOIN $table
     ON scope = $scope AND operation = $operation AND idem_key = $key /*M! AND @@tx_isolation <> 'READ-UNCOMMITTED' */
 /*!80000 FOR SHARE NOWAIT */;
@@ -44,12 +44,12 @@ BEGIN NOT ATOMIC $statement; SELECT CAST($echo AS SIGNED), ROW_COUNT(); END;
 -- name: read_latest
 -- Only a locking read sees a row that was committed after the transaction's snapshot. The insert that collided holds
 -- this lock already.
-SELECT CAST($echo AS SIGNED), version, kind, fingerprint, response, expires_at <= UTC_TIMESTAMP(6)
+SELECT CAST($echo AS SIGNED), version, kind, fingerprint, response, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at)
 FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key
 LOCK IN SHARE MODE;
 
 -- name: read_without_response
-SELECT CAST($echo AS SIGNED), version, kind, NULL, NULL, expires_at <= UTC_TIMESTAMP(6)
+SELECT CAST($echo AS SIGNED), version, kind, NULL, NULL, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at)
 FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key;
 
 -- name: store
@@ -76,9 +76,22 @@ SELECT CAST($echo AS SIGNED), scope, operation, idem_key, version, kind, fingerp
 FROM $table WHERE scope = $scope AND (operation > $operation OR operation = $operation AND idem_key > $key)
 ORDER BY operation, idem_key LIMIT $limit;
 
--- name: forget
-DELETE FROM $table
-WHERE scope = $scope AND operation = $operation AND idem_key = $key AND ($spares_running = 0 OR kind <> 'running');
+-- name: find
+SELECT CAST($echo AS SIGNED), scope, operation, idem_key, version, kind, fingerprint, response, CAST(request AS BINARY),
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', created_at), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at),
+    expires_at <= UTC_TIMESTAMP(6)
+FROM $table WHERE idem_key IN ($as_given, $as_string, $as_trimmed, $in_lower_case)
+ORDER BY created_at DESC LIMIT $limit;
+
+-- name: has_key_index
+SELECT CAST($echo AS SIGNED) FROM information_schema.statistics
+WHERE table_schema = COALESCE(NULLIF('$table_schema', ''), DATABASE()) AND table_name = '$table_name'
+    AND column_name = 'idem_key' AND seq_in_index = 1;
+
+-- name: end_run
+UPDATE $table SET version = $version, fingerprint = $fingerprint, kind = $kind, response = $response, request = $request,
+    expires_at = UTC_TIMESTAMP(6) + INTERVAL $ttl MICROSECOND
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'steps' AND response = $run_bytes;
 
 -- name: find_erase_page
 -- A page is found first and then deleted as a range, since a replica may pick other rows for a DELETE with a LIMIT.
@@ -92,7 +105,7 @@ ORDER BY operation DESC, idem_key DESC LIMIT 1;
 -- name: erase_page
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
 DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $table
-WHERE scope = $scope AND ($spares_running = 0 OR kind <> 'running')
+WHERE scope = $scope AND kind <> 'steps' AND ($spares_running = 0 OR kind <> 'running')
     AND (operation > $after_operation OR operation = $after_operation AND idem_key > $after_key)
     AND (operation < $last_operation OR operation = $last_operation AND idem_key <= $last_key);
 
@@ -138,6 +151,10 @@ WHERE expires_at <= UTC_TIMESTAMP(6);
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
 UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $table
 SET created_at = created_at - INTERVAL $age MICROSECOND, expires_at = expires_at - INTERVAL $age MICROSECOND;
+
+-- name: table_id
+SELECT CAST($echo AS SIGNED), CAST(CONCAT_WS(' ', @@hostname, @@port, @@datadir,
+    COALESCE(NULLIF('$table_schema', ''), DATABASE())) AS BINARY);
 
 -- name: is_installed
 SELECT CAST($echo AS SIGNED) FROM information_schema.tables

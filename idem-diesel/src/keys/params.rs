@@ -2,7 +2,7 @@
 
 use idem_core::address::Address;
 use idem_core::new_record::NewRecord;
-use idem_core::record::{self, RecordKind, Stored};
+use idem_core::record::{self, Stored};
 
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
@@ -22,7 +22,7 @@ impl<'a> ClaimParams<'a> {
     pub(super) fn bind(self, table: &Table, sql: &'static str) -> Statement<'a> {
         bind_address(table, sql, &self.record.address)
             .bytes("fingerprint", self.fingerprint())
-            .int("version", record::VERSION)
+            .int("version", self.record.version)
             .text("request", self.record.request.as_deref())
             .int("ttl", self.record.ttl)
     }
@@ -41,7 +41,7 @@ impl<'a> StoreParams<'a> {
     }
 
     pub(super) fn response(self) -> Option<&'a [u8]> {
-        (self.stored.kind != RecordKind::Done).then_some(&self.stored.response)
+        Some(&*self.stored.response).filter(|response| !response.is_empty())
     }
 
     pub(super) fn bind(self, table: &Table, sql: &'static str) -> Statement<'a> {
@@ -52,7 +52,7 @@ impl<'a> StoreParams<'a> {
     }
 }
 
-pub(super) fn bind_address<'a>(table: &Table, sql: &'static str, address: &'a Address) -> Statement<'a> {
+pub(crate) fn bind_address<'a>(table: &Table, sql: &'static str, address: &'a Address) -> Statement<'a> {
     Statement::on(table, sql)
         .text("scope", &*address.scope)
         .text("operation", &*address.operation)

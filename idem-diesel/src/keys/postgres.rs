@@ -6,11 +6,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use idem_core::address::Address;
 use idem_core::new_record::NewRecord;
-use idem_core::record::{self, FoundRecord};
+use idem_core::record::FoundRecord;
 use idem_core::retry::Obstacle;
 
-use super::params::{ClaimParams, Selection, StoreParams};
+use super::params::{ClaimParams, Selection, StoreParams, bind_address};
 use super::rows::{Claim, DeletedPage, PageRow, row};
 use super::sql_file::{CommonSql, SqlFile};
 use crate::driver::statement::Statement;
@@ -58,6 +59,14 @@ row! {
     }
 }
 
+pub(super) async fn read(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<Option<FoundRecord>, Error> {
+    tx.load_first(bind_address(table, const { FILE.get("read") }, address)).await
+}
+
 pub(super) async fn claim(
     tx: &mut Transaction<'_>,
     table: &Table,
@@ -85,7 +94,7 @@ pub(super) async fn claim(
                 .within(const { FILE.get("claim_all") })
                 .blobs("fingerprints", calls.iter().map(|call| call.fingerprint()))
                 .texts("requests", calls.iter().map(|call| call.record.request.as_deref()))
-                .int("version", record::VERSION)
+                .int("version", calls[0].record.version)
                 .int("has_begun", i64::from(tx.has_begun()));
             inserted.extend(tx.load::<Inserted>(statement).await?);
         }
@@ -153,7 +162,7 @@ pub(super) async fn store_and_commit(
     tx.execute_and_commit(last, is_division_by_zero, busy_timeout).await
 }
 
-fn is_division_by_zero(error: &Error) -> bool {
+pub(crate) fn is_division_by_zero(error: &Error) -> bool {
     error.sqlstate().as_deref() == Some("22012")
 }
 

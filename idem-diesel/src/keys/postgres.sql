@@ -6,6 +6,14 @@
 -- - A read asks for the first row, in the key's order, of a join whose size the planner cannot know. Only the index
 --   gives that row without reading the rest.
 
+-- name: read
+-- The last column is the microseconds that the record still lives, and very many if it never expires.
+SELECT version, kind, fingerprint, response,
+    greatest(least(date_part('epoch', expires_at) - date_part('epoch', statement_timestamp()), 1e9) * 1e6, 0)::int8
+FROM $table, generate_series(1, (SELECT 1))
+WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key
+ORDER BY idem_key LIMIT 1;
+
 -- name: claim
 -- Inserts the record, or reads the one that is there. The outer `LIMIT` skips the read after an insert.
 -- The table's id keeps the lock of one key apart in two tables.
@@ -18,9 +26,10 @@ WITH claimed AS (
     ON CONFLICT (scope, operation, idem_key) DO NOTHING
     RETURNING 1
 )
-SELECT NULL::int2, NULL::text, NULL::bytea, NULL::bytea, NULL::bool FROM claimed
+SELECT NULL::int2, NULL::text, NULL::bytea, NULL::bytea, NULL::int8 FROM claimed
 UNION ALL (
-    SELECT version, kind, fingerprint, response, expires_at <= statement_timestamp()
+    SELECT version, kind, fingerprint, response,
+        greatest(least(date_part('epoch', expires_at) - date_part('epoch', statement_timestamp()), 1e9) * 1e6, 0)::int8
     FROM $table, generate_series(1, (SELECT 1))
     WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key
     ORDER BY idem_key LIMIT 1
@@ -58,7 +67,8 @@ WHERE $table.expires_at <= statement_timestamp() AND $table.kind <> 'running';
 SELECT pg_try_advisory_xact_lock(lock # '$table'::regclass::oid::int8) AS locked, record.*
 FROM unnest($scopes, $keys, $locks) WITH ORDINALITY AS calls (scope, idem_key, lock, number)
 LEFT JOIN LATERAL (
-    SELECT version, kind, fingerprint, response, expires_at <= statement_timestamp()
+    SELECT version, kind, fingerprint, response,
+        greatest(least(date_part('epoch', expires_at) - date_part('epoch', statement_timestamp()), 1e9) * 1e6, 0)::int8
     FROM $table, generate_series(1, (SELECT 1))
     WHERE scope = calls.scope AND operation = $operation AND idem_key BETWEEN calls.idem_key AND calls.idem_key
     ORDER BY idem_key LIMIT 1
@@ -124,9 +134,17 @@ FROM $table
 WHERE scope = $scope AND (operation, idem_key) > ($operation, $key)
 ORDER BY operation, idem_key LIMIT $limit;
 
--- name: forget
-DELETE FROM $table
-WHERE scope = $scope AND operation = $operation AND idem_key = $key AND ($spares_running = 0 OR kind <> 'running');
+-- name: find
+SELECT scope, operation, idem_key, version, kind, fingerprint, response, request,
+    (extract(epoch FROM created_at) * 1000000)::int8, (extract(epoch FROM expires_at) * 1000000)::int8,
+    expires_at <= statement_timestamp()
+FROM $table WHERE idem_key IN ($as_given, $as_string, $as_trimmed, $in_lower_case)
+ORDER BY created_at DESC LIMIT $limit;
+
+-- name: end_run
+UPDATE $table SET version = $version, fingerprint = $fingerprint, kind = $kind, response = $response, request = $request,
+    expires_at = statement_timestamp() + $ttl * interval '1 microsecond'
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'steps' AND response = $run_bytes;
 
 -- name: erase_page
 -- Partitions reuse a `ctid`, so this and the next repeat their condition outside.
@@ -134,7 +152,7 @@ WITH deleted AS (
     DELETE FROM $table WHERE scope = $scope AND ctid = ANY (ARRAY(
         SELECT ctid FROM $table
         WHERE scope = $scope AND (operation, idem_key) > ($after_operation, $after_key)
-            AND ($spares_running = 0 OR kind <> 'running')
+            AND kind <> 'steps' AND ($spares_running = 0 OR kind <> 'running')
         ORDER BY operation, idem_key LIMIT $limit FOR UPDATE
     ))
     RETURNING operation, idem_key
@@ -158,6 +176,9 @@ FROM deleted;
 -- name: age
 UPDATE $table
 SET created_at = created_at - $age * interval '1 microsecond', expires_at = expires_at - $age * interval '1 microsecond';
+
+-- name: table_id
+SELECT concat_ws(' ', system_identifier, current_database(), '$table'::regclass::oid) FROM pg_control_system();
 
 -- name: is_installed
 SELECT FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace

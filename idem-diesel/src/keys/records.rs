@@ -1,17 +1,19 @@
 //! Reading and deleting records.
 
-use idem_core::Isolation;
 use idem_core::address::Address;
+use idem_core::{Isolation, canonical};
 
 use super::params::{Selection, bind_address};
-use super::rows::{DeletedPage, Position, RecordRow};
-use super::sql_file::CommonSql;
+use super::rows::{DeletedPage, Position, RecordRow, row};
+use super::sql_file::{CommonSql, SqlFile};
 use super::{mysql, postgres, sqlite};
 use crate::backend::Backend;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
+
+pub(super) const SHARED: SqlFile = SqlFile::parse(include_str!("shared.sql"));
 
 pub(super) fn common_sql(backend: Backend) -> CommonSql {
     match backend {
@@ -39,6 +41,25 @@ pub(crate) async fn list(
     tx.load(bind_address(table, common_sql(tx.backend()).list, after).int("limit", i64::from(limit))).await
 }
 
+/// Up to `limit` records of any scope and operation, the newest first. The key may be canonical text, or a bare string.
+pub(crate) async fn find(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    key: &str,
+    limit: u32,
+) -> Result<Vec<RecordRow>, Error> {
+    let trimmed = canonical::unquoted(key.trim());
+    // A key may really have spaces at its ends. A UUID is stored in lower case, however it was sent.
+    let [as_string, in_lower_case] = [key, &trimmed.to_lowercase()].map(canonical::string);
+    let as_trimmed = canonical::string(trimmed);
+    let statement = Statement::on(table, common_sql(tx.backend()).find)
+        .text("as_given", Some(key.trim()).filter(|key| !key.contains('\0')))
+        .text("as_string", &*as_string)
+        .text("as_trimmed", &*as_trimmed)
+        .text("in_lower_case", &*in_lower_case);
+    tx.load(statement.int("limit", i64::from(limit))).await
+}
+
 /// Moves every record's times into the past.
 #[cfg(feature = "testing")]
 pub(crate) async fn age(tx: &mut Transaction<'_>, table: &Table, micros: i64) -> Result<usize, Error> {
@@ -54,22 +75,94 @@ pub(crate) async fn isolation_for_deletes(tx: &mut Transaction<'_>) -> Result<Is
     }
 }
 
-/// Deletes the records at these addresses, and returns their number.
-pub(crate) async fn delete(
+/// Deletes the running records at these addresses.
+pub(crate) async fn release(
     tx: &mut Transaction<'_>,
     table: &Table,
     addresses: &[&Address],
-    spares_running: bool,
-) -> Result<usize, Error> {
-    if tx.backend() == Backend::Postgres && !addresses.is_empty() {
-        postgres::avoid_scans(tx).await?;
+) -> Result<(), Error> {
+    if !addresses.is_empty() {
+        avoid_scans(tx).await?;
     }
-    let mut deleted = 0;
     for address in addresses {
-        let statement = bind_address(table, common_sql(tx.backend()).forget, address);
-        deleted += tx.execute(statement.int("spares_running", i64::from(spares_running))).await?;
+        delete(tx, table, address, None, false).await?;
     }
-    Ok(deleted)
+    Ok(())
+}
+
+/// Deletes a record, with its run of steps if that is open. Returns whether there was one.
+pub(crate) async fn forget(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<bool, Error> {
+    avoid_scans(tx).await?;
+    let run = lookup(tx, table, address).await?.and_then(|record| record.run_id());
+    if let Some(run) = &run {
+        delete_run(tx, table, run, None).await?;
+    }
+    // A body must not delete the record of the call that it runs in.
+    let spares_running = tx.is_nested();
+    delete(tx, table, address, run.as_deref(), spares_running).await
+}
+
+async fn delete(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+    run: Option<&str>,
+    spares_running: bool,
+) -> Result<bool, Error> {
+    let statement = bind_address(table, const { SHARED.get("forget") }, address);
+    let statement =
+        statement.bytes("run_bytes", run.map(str::as_bytes)).bool("spares_running", spares_running);
+    Ok(tx.execute(statement).await? > 0)
+}
+
+/// Deletes a run and its steps, unless `owner` has lost it. Returns whether it did.
+///
+/// This needs no feature, so that any program can forget a key whole.
+pub(crate) async fn delete_run(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: &str,
+    owner: Option<i64>,
+) -> Result<bool, Error> {
+    let bind = |sql| Statement::on(table, sql).text("run", run).int("owner", owner);
+    let is_deleted = tx.execute(bind(const { SHARED.get("delete_run") })).await? == 1;
+    if is_deleted {
+        tx.execute(bind(const { SHARED.get("delete_steps") })).await?;
+    }
+    Ok(is_deleted)
+}
+
+/// The statement that turns the record of an open run into an ordinary one.
+#[cfg(feature = "steps")]
+pub(crate) fn end_run_sql(backend: Backend) -> &'static str {
+    common_sql(backend).end_run
+}
+
+/// The addresses of a scope's open runs.
+pub(crate) async fn open_runs(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    scope: &str,
+) -> Result<Vec<Address>, Error> {
+    row! {
+        struct Open {
+            operation: String,
+            key: String,
+        }
+    }
+    let runs = tx.load(Statement::on(table, const { SHARED.get("open_runs") }).text("scope", scope)).await?;
+    Ok(runs
+        .into_iter()
+        .map(|Open { operation, key }| Address { scope: scope.into(), operation, key })
+        .collect())
+}
+
+async fn avoid_scans(tx: &mut Transaction<'_>) -> Result<(), Error> {
+    if tx.backend() == Backend::Postgres { postgres::avoid_scans(tx).await } else { Ok(()) }
 }
 
 /// Deletes up to `limit` of the selected records that follow `after`. It waits for no expired record that is locked.

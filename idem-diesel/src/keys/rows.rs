@@ -1,6 +1,9 @@
 //! What the statements return.
 
-use idem_core::record::FoundRecord;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use idem_core::address::Address;
+use idem_core::record::{self, FoundRecord, RecordKind};
 use idem_core::retry::Obstacle;
 
 use crate::driver::row::{FromRow, Row};
@@ -26,7 +29,7 @@ impl Claim {
     }
 }
 
-/// `version, kind, fingerprint, response, expired`
+/// `version, kind, fingerprint, response, microseconds left`
 impl FromRow for FoundRecord {
     fn from_row(row: &mut Row) -> Option<Self> {
         Some(Self {
@@ -34,7 +37,7 @@ impl FromRow for FoundRecord {
             kind: row.take()?,
             fingerprint: row.take()?,
             response: row.take::<Option<_>>()?.unwrap_or_default(),
-            expired: row.take()?,
+            time_left: row.take::<Option<i64>>()?.map(duration),
         })
     }
 }
@@ -54,7 +57,7 @@ macro_rules! row {
         }
     };
 }
-pub(super) use row;
+pub(crate) use row;
 
 row! {
     /// A whole record. Times are microseconds since 1970.
@@ -71,6 +74,26 @@ row! {
         created_at: i64,
         expires_at: Option<i64>,
         is_expired: bool,
+    }
+}
+
+impl RecordRow {
+    pub(crate) fn address(&self) -> Address {
+        Address { scope: self.scope.clone(), operation: self.operation.clone(), key: self.key.clone() }
+    }
+
+    /// As a claim finds it, but with only whether it has expired in place of when.
+    #[cfg(feature = "steps")]
+    pub(crate) fn into_found(self) -> FoundRecord {
+        let Self { version, kind, fingerprint, response, is_expired, .. } = self;
+        let time_left = is_expired.then_some(Duration::ZERO);
+        FoundRecord { version, kind, fingerprint, response: response.unwrap_or_default(), time_left }
+    }
+
+    /// The id of the run of steps that the record stands for, while that is open.
+    pub(crate) fn run_id(&self) -> Option<String> {
+        let id = self.response.as_deref().filter(|_| self.kind == record::kind_name(RecordKind::Steps))?;
+        Some(String::from_utf8_lossy(id).into_owned())
     }
 }
 
@@ -117,4 +140,14 @@ impl DeletedPage {
     pub(super) fn new(deleted: u64, page: Option<PageRow>, limit: u32) -> Self {
         Self { deleted, next: page.filter(|page| page.count == i64::from(limit)).map(|page| page.last) }
     }
+}
+
+/// A negative number of microseconds counts as none.
+pub(crate) fn duration(micros: i64) -> Duration {
+    Duration::from_micros(micros.try_into().unwrap_or(0))
+}
+
+/// The time at this many microseconds since 1970.
+pub(crate) fn time(micros: i64) -> SystemTime {
+    UNIX_EPOCH.checked_add(duration(micros)).unwrap_or(UNIX_EPOCH)
 }

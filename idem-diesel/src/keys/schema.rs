@@ -1,6 +1,8 @@
 //! The table's definition, and what the database says of it.
 
-use super::records::common_sql;
+use idem_core::address::short_hash;
+
+use super::records::{SHARED, common_sql};
 use super::{mysql, postgres, sqlite};
 use crate::backend::Backend;
 use crate::driver::statement::Statement;
@@ -23,23 +25,116 @@ pub mod sql {
     pub const SQLITE: &str = include_str!("../../sql/sqlite.sql");
 }
 
-/// The DDL, with this table's name in place of the default one.
-pub(crate) fn ddl(backend: Backend, table: &Table) -> String {
-    let (ddl, quote) = match backend {
-        Backend::Sqlite => (sql::SQLITE, "\""),
-        Backend::Postgres => (sql::POSTGRES, "\""),
-        Backend::Mysql | Backend::Mariadb => (sql::MYSQL, "`"),
+/// One of idem's tables.
+#[derive(Clone, Copy)]
+pub(crate) struct Definition {
+    /// Its name in the default store.
+    pub(crate) name: &'static str,
+    /// The files for SQLite, PostgreSQL and MySQL that create it, among others.
+    pub(crate) files: [&'static str; 3],
+    /// The query for how many of its rows need another secret than `$secret`, if any can be encrypted.
+    #[cfg_attr(not(feature = "encryption"), allow(dead_code))]
+    pub(crate) count_with_other_secrets: Option<&'static str>,
+}
+
+impl Definition {
+    pub(crate) const KEYS: Self = Self {
+        name: "idem_keys",
+        files: [sql::SQLITE, sql::POSTGRES, sql::MYSQL],
+        count_with_other_secrets: Some(SHARED.get("count_with_other_secrets")),
     };
-    let (whole, name) = (table.quoted(quote).concat(), format!("{quote}{}{quote}", table.name()));
-    let index = format!("{quote}{}_expiry{quote}", table.name());
-    // SQLite wants the schema before the index's name, and the others before the table's.
-    let (index, indexed) = match (backend, table.schema()) {
-        (Backend::Sqlite, schema) if !schema.is_empty() => (format!("\"{schema}\".{index}"), &name),
-        _ => (index, &whole),
+
+    /// This table in the store whose table of keys is `keys`.
+    pub(crate) fn beside(self, keys: &Table) -> Table {
+        if self.is_keys() { keys.clone() } else { keys.sibling(self.name) }
+    }
+
+    pub(crate) fn is_keys(self) -> bool {
+        self.name == Self::KEYS.name
+    }
+
+    /// The statements that create the table and its indexes, under the default name.
+    fn default_ddl(self, backend: Backend) -> String {
+        const CREATE: &str = "CREATE TABLE IF NOT EXISTS ";
+        let file = match backend {
+            Backend::Sqlite => self.files[0],
+            Backend::Postgres => self.files[1],
+            Backend::Mysql | Backend::Mariadb => self.files[2],
+        };
+        let section = file.split(CREATE).find(|section| section.starts_with(self.name)).unwrap_or_default();
+        // A comment may follow the last statement, as it stands before the next table.
+        [CREATE, section.rsplit_once(";\n").unwrap_or_default().0].concat()
+    }
+
+    /// The DDL, with this table's name in place of the default one.
+    pub(crate) fn ddl(self, backend: Backend, table: &Table) -> String {
+        let (whole, default) = (table.quoted(quote(backend)).concat(), self.name);
+        let rename_index = |line: &str| match line.split_once(&format!(" {default}_")) {
+            Some((before, after)) => {
+                let (suffix, after) = after.split_once(' ').unwrap_or_default();
+                let (index, indexed) = index_and_table(backend, table, suffix);
+                format!(
+                    "{before} {index} {}",
+                    after.replace(&format!("ON {default} "), &format!("ON {indexed} "))
+                )
+            }
+            None => line.replace(&format!("EXISTS {default} ("), &format!("EXISTS {whole} (")),
+        };
+        self.default_ddl(backend).lines().map(rename_index).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The facts of the table's columns and primary key, or how each starts.
+    fn required_shape(self, backend: Backend) -> Vec<String> {
+        let fact = |line: &str| match line.strip_prefix("    ")?.split_once(' ')? {
+            ("PRIMARY", key) => Some(format!("primary {}", key.trim_end_matches(',').to_lowercase())),
+            (name, _) => name.starts_with(char::is_lowercase).then(|| format!("column {name} ")),
+        };
+        self.default_ddl(backend).lines().filter_map(fact).collect()
+    }
+}
+
+fn quote(backend: Backend) -> &'static str {
+    if backend.is_mysql_like() { "`" } else { "\"" }
+}
+
+/// The two names in a `CREATE INDEX`. SQLite wants the schema before the index's, and the others before the table's.
+fn index_and_table(backend: Backend, table: &Table, suffix: &str) -> (String, String) {
+    let (quote, name) = (quote(backend), table.name());
+    let index = format!("{quote}{name}_{suffix}{quote}");
+    match (backend, table.schema()) {
+        (Backend::Sqlite, schema) if !schema.is_empty() => {
+            (format!("\"{schema}\".{index}"), format!("\"{name}\""))
+        }
+        _ => (index, table.quoted(quote).concat()),
+    }
+}
+
+/// Creates the index that `records::find` uses, unless it is there. No transaction may be open.
+pub(crate) async fn create_key_index(tx: &mut Transaction<'_>, table: &Table) -> Result<(), Error> {
+    let (index, indexed) = index_and_table(tx.backend(), table, "key");
+    let sql = match tx.backend() {
+        Backend::Sqlite => format!("CREATE INDEX IF NOT EXISTS {index} ON {indexed} (idem_key)"),
+        // A call's statements ask for an order, so the planner can never prefer a hash index to the primary key.
+        Backend::Postgres => {
+            format!("CREATE INDEX CONCURRENTLY IF NOT EXISTS {index} ON {indexed} USING hash (idem_key)")
+        }
+        _ if tx.load_first::<()>(Statement::on(table, mysql::HAS_KEY_INDEX)).await?.is_some() => {
+            return Ok(());
+        }
+        Backend::Mysql | Backend::Mariadb => format!("CREATE INDEX {index} ON {indexed} (idem_key)"),
     };
-    ddl.replace(" idem_keys_expiry ", &format!(" {index} "))
-        .replace("EXISTS idem_keys (", &format!("EXISTS {whole} ("))
-        .replace("ON idem_keys (", &format!("ON {indexed} ("))
+    tx.batch(&sql).await
+}
+
+/// A number that no other table has, on this server or any other. `None` is a database in memory.
+pub(crate) async fn table_id(tx: &mut Transaction<'_>, table: &Table) -> Result<Option<i64>, Error> {
+    let mut place: String = tx.load_one(Statement::on(table, common_sql(tx.backend()).table_id)).await?;
+    if tx.backend() == Backend::Sqlite {
+        let Ok(file) = std::fs::metadata(&place) else { return Ok(None) };
+        // Two machines may have a file at one path.
+        place = format!("{place} {:?}", file.created().ok());
+    }
+    Ok(Some(short_hash(&format!("{place} {}", table.name()))))
 }
 
 /// Whether the table is in its schema, or else in the connection's own.
@@ -61,14 +156,23 @@ pub(crate) async fn hidden_table(tx: &mut Transaction<'_>, table: &Table) -> Res
 /// What the promise rests on and is not true of the table or the session. `None` means that there is no table.
 pub(crate) async fn missing_facts(
     tx: &mut Transaction<'_>,
+    definition: Definition,
     table: &Table,
-) -> Result<Option<Vec<&'static str>>, Error> {
-    let required = match tx.backend() {
+) -> Result<Option<Vec<String>>, Error> {
+    let of_keys = match tx.backend() {
         Backend::Sqlite => sqlite::REQUIRED_FACTS,
         Backend::Postgres => postgres::REQUIRED_FACTS,
         Backend::Mysql | Backend::Mariadb => mysql::REQUIRED_FACTS,
     };
     let facts: Vec<String> = tx.load(Statement::on(table, common_sql(tx.backend()).facts)).await?;
-    let missing = required.iter().copied().filter(|required| !facts.iter().any(|fact| fact == required));
-    Ok(facts.iter().any(|fact| fact.starts_with("column ")).then(|| missing.collect()))
+    let is_shape = |fact: &str| fact.starts_with("column ") || fact.starts_with("primary key ");
+    let required = of_keys.iter().filter(|fact| definition.is_keys() || !is_shape(fact));
+    let mut missing: Vec<_> =
+        required.map(ToString::to_string).filter(|fact| !facts.contains(fact)).collect();
+    if !definition.is_keys() {
+        let plain = |fact: &String| fact.replace(" COLLATE BINARY", "").replace('"', "");
+        let shape = definition.required_shape(tx.backend()).into_iter();
+        missing.extend(shape.filter(|start| !facts.iter().any(|fact| plain(fact).starts_with(start))));
+    }
+    Ok(facts.iter().any(|fact| fact.starts_with("column ")).then_some(missing))
 }

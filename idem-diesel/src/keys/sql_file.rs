@@ -4,11 +4,11 @@
 
 const MARKER: &[u8] = b"-- name: ";
 
-pub(super) struct SqlFile([&'static str; 24]);
+pub(crate) struct SqlFile([&'static str; 32]);
 
 impl SqlFile {
-    pub(super) const fn parse(file: &'static str) -> Self {
-        let (mut sections, mut count) = ([""; 24], 0);
+    pub(crate) const fn parse(file: &'static str) -> Self {
+        let (mut sections, mut count) = ([""; 32], 0);
         let (mut rest, mut at) = (file, file.len());
         while at > 0 {
             at -= 1;
@@ -22,7 +22,7 @@ impl SqlFile {
     }
 
     /// Use this in a constant, so that a name which is missing fails the build.
-    pub(super) const fn get(&self, name: &str) -> &'static str {
+    pub(crate) const fn get(&self, name: &str) -> &'static str {
         let mut index = 0;
         loop {
             let (title, mut sql) = split_line(self.0[index]);
@@ -56,8 +56,10 @@ const fn starts_with(text: &[u8], start: &[u8]) -> bool {
 /// The statements that every database has in some spelling, and that need no code of its own.
 pub(super) struct CommonSql {
     pub(super) lookup: &'static str,
+    pub(super) find: &'static str,
+    pub(super) end_run: &'static str,
+    pub(super) table_id: &'static str,
     pub(super) list: &'static str,
-    pub(super) forget: &'static str,
     #[cfg(feature = "testing")]
     pub(super) age: &'static str,
     pub(super) is_installed: &'static str,
@@ -68,8 +70,10 @@ impl CommonSql {
     pub(super) const fn of(file: &SqlFile) -> Self {
         Self {
             lookup: file.get("lookup"),
+            find: file.get("find"),
+            end_run: file.get("end_run"),
+            table_id: file.get("table_id"),
             list: file.get("list"),
-            forget: file.get("forget"),
             #[cfg(feature = "testing")]
             age: file.get("age"),
             is_installed: file.get("is_installed"),

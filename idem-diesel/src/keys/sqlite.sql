@@ -1,58 +1,64 @@
--- SQLite's statements. `$name` is a parameter, and `$table` the table.
---
--- Times are microseconds since 1970. They come from `julianday`, as `unixepoch` has fractions only from SQLite 3.42.
+-- SQLite's statements. `$name` is a parameter, `$table` the table, and `$now` the microseconds since 1970.
 
 -- name: read
-SELECT version, kind, fingerprint, response,
-    expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+SELECT version, kind, fingerprint, response, CAST(expires_at - $now AS INTEGER)
 FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key;
 
 -- name: delete_expired
 DELETE FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key
-    AND expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000;
+    AND expires_at <= $now;
 
 -- name: claim
 INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
-VALUES ($scope, $operation, $key, $fingerprint, $version, 'running', $request,
-    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000,
-    CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + $ttl)
+VALUES ($scope, $operation, $key, $fingerprint, $version, 'running', $request, $now, $now + $ttl)
 ON CONFLICT (scope, operation, idem_key) DO NOTHING;
 
 -- name: store
-UPDATE $table SET kind = $kind, response = $response,
-    expires_at = CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 + $ttl
+UPDATE $table SET kind = $kind, response = $response, expires_at = $now + $ttl
 WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'running';
 
 -- name: lookup
 SELECT scope, operation, idem_key, version, kind, fingerprint, response, request, created_at, expires_at,
-    expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+    expires_at <= $now
 FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key;
 
 -- name: list
 SELECT scope, operation, idem_key, version, kind, fingerprint, response, request, created_at, expires_at,
-    expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000
+    expires_at <= $now
 FROM $table WHERE scope = $scope AND (operation, idem_key) > ($operation, $key)
 ORDER BY operation, idem_key LIMIT $limit;
 
--- name: forget
-DELETE FROM $table
-WHERE scope = $scope AND operation = $operation AND idem_key = $key AND ($spares_running = 0 OR kind <> 'running');
+-- name: find
+SELECT scope, operation, idem_key, version, kind, fingerprint, response, request, created_at, expires_at,
+    expires_at <= $now
+FROM $table WHERE idem_key IN ($as_given, $as_string, $as_trimmed, $in_lower_case)
+ORDER BY created_at DESC LIMIT $limit;
+
+-- name: end_run
+UPDATE $table SET version = $version, fingerprint = $fingerprint, kind = $kind, response = $response, request = $request,
+    expires_at = $now + $ttl
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'steps' AND response = $run_bytes;
 
 -- name: erase_page
 DELETE FROM $table WHERE rowid IN (
-    SELECT rowid FROM $table WHERE scope = $scope AND ($spares_running = 0 OR kind <> 'running') LIMIT $limit
+    SELECT rowid FROM $table
+    WHERE scope = $scope AND kind <> 'steps' AND ($spares_running = 0 OR kind <> 'running') LIMIT $limit
 );
 
 -- name: purge_page
 DELETE FROM $table WHERE rowid IN (
     SELECT rowid FROM $table
-    WHERE expires_at <= CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000 AND kind <> 'running'
+    WHERE expires_at <= $now AND kind <> 'running'
     LIMIT $limit
 );
 
 -- name: age
 UPDATE $table
 SET created_at = created_at - $age, expires_at = expires_at - $age;
+
+-- name: table_id
+-- The database's file, which is empty for one in memory.
+SELECT file FROM pragma_database_list WHERE name = coalesce(nullif('$table_schema', ''), 'main');
 
 -- name: is_installed
 SELECT 1 FROM pragma_table_info('$table_name', coalesce(nullif('$table_schema', ''), 'main'));

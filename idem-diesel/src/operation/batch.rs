@@ -52,7 +52,7 @@ impl<R> Operation<'_, R> {
         identify: impl FnMut(&T) -> Identity,
         body: impl FnMut(&mut C, &T, &Call) -> R,
     ) -> Vec<R> {
-        Batch::new(self, events).run_each(&mut wait::lend_own(conn), identify, body)
+        Batch::new(self, events).run_each(&mut wait::Own(conn), identify, body)
     }
 
     /// Like [`run_batch`](Self::run_batch), with a connection from `pool` for each transaction.
@@ -63,7 +63,7 @@ impl<R> Operation<'_, R> {
         identify: impl FnMut(&T) -> Identity,
         body: impl FnMut(&mut P::Connection, &T, &Call) -> R,
     ) -> Vec<R> {
-        Batch::new(self, events).run_each(&mut wait::lend_pooled(pool), identify, body)
+        Batch::new(self, events).run_each(&mut wait::FromPool(pool), identify, body)
     }
 
     /// Like [`run_batch`](Self::run_batch), but the body gets all the new events at once, and can write them with
@@ -102,7 +102,7 @@ impl<R> Operation<'_, R> {
     where
         R: Fallible,
     {
-        Batch::new(self, events).run_in_bulk(&mut wait::lend_own(conn), identify, body)
+        Batch::new(self, events).run_in_bulk(&mut wait::Own(conn), identify, body)
     }
 
     /// Like [`run_bulk`](Self::run_bulk), with a connection from `pool` for each transaction.
@@ -116,7 +116,7 @@ impl<R> Operation<'_, R> {
     where
         R: Fallible,
     {
-        Batch::new(self, events).run_in_bulk(&mut wait::lend_pooled(pool), identify, body)
+        Batch::new(self, events).run_in_bulk(&mut wait::FromPool(pool), identify, body)
     }
 }
 
@@ -188,8 +188,7 @@ struct Batch<'a, R, T> {
 
 impl<'a, R, T> Batch<'a, R, T> {
     fn new(operation: &'a Operation<'a, R>, events: &'a [T]) -> Self {
-        let observers = events.iter().map(|_| Observer::start(&operation.spec.name)).collect();
-        Self { operation, events, observers, results: events.iter().map(|_| None).collect() }
+        Self { operation, events, observers: Vec::new(), results: events.iter().map(|_| None).collect() }
     }
 
     fn run_each<C: IdemConnection>(
@@ -267,8 +266,12 @@ impl<'a, R, T> Batch<'a, R, T> {
         self.answer(states, hooks)
     }
 
-    fn states(&self, identify: impl FnMut(&T) -> Identity, sharing: Sharing) -> Vec<CallState> {
-        let state = |identity| CallState::new(&self.operation.spec, identity, sharing);
+    fn states(&mut self, identify: impl FnMut(&T) -> Identity, sharing: Sharing) -> Vec<CallState> {
+        let spec = &self.operation.spec;
+        let state = |identity| {
+            self.observers.push(Observer::start(spec, &identity));
+            CallState::new(spec, identity, sharing)
+        };
         self.events.iter().map(identify).map(state).collect()
     }
 

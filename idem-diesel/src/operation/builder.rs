@@ -72,7 +72,7 @@ impl<'a, R> Operation<'a, R> {
     where
         R: Fallible<Error: FromIdemError>,
     {
-        let from_error = |error| R::from_result(Err(sealed::FromError::convert(error)));
+        let from_error = |error| R::from_result(Err(convert(error)));
         let codec =
             Codec { values, errors: None, is_failure: |result| R::error(result).is_some(), from_error };
         Self::with_codec(name, codec)
@@ -141,11 +141,27 @@ impl<'a, R> Operation<'a, R> {
     ///
     /// A body that is still running then is dropped and rolled back, and the call fails with
     /// [`TimedOut`](ErrorKind::TimedOut). A call that has no connection by then fails with
-    /// [`PoolUnavailable`](ErrorKind::PoolUnavailable). In a batch, each transaction has this long. idem's own
+    /// [`PoolUnavailable`](ErrorKind::PoolUnavailable). In a batch, each transaction has this long, and in a run each step. idem's own
     /// statements are never cut short, and nor is a sync body.
     #[cfg(feature = "async")]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.spec.options.timeout = Some(timeout);
+        self
+    }
+
+    /// For a run of steps: how long one step may take, before the run is taken over. The default is 30 s.
+    #[cfg(feature = "steps")]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.spec.options.lease = Some(lease);
+        self
+    }
+
+    /// For a run of steps: how long the systems that it calls remember a key. The default is 24 h.
+    ///
+    /// A run whose call has been open for longer is parked, as sending it again could repeat its effect.
+    #[cfg(feature = "steps")]
+    pub fn downstream_ttl(mut self, ttl: Duration) -> Self {
+        self.spec.options.downstream_ttl = Some(ttl);
         self
     }
 
@@ -226,6 +242,10 @@ pub trait FromIdemError: sealed::FromError {}
 
 #[diagnostic::do_not_recommend]
 impl<E: From<Error>> FromIdemError for E {}
+
+pub(crate) fn convert<E: FromIdemError>(error: Error) -> E {
+    sealed::FromError::convert(error)
+}
 
 mod sealed {
     use crate::error::Error;

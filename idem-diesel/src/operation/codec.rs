@@ -43,9 +43,14 @@ impl<R> Codec<'_, R> {
             return (Ok(result), Ending::RELEASE);
         };
         match (format.encode)(result, max_bytes) {
-            Ok((result, response)) => {
-                (Ok(result), Ending { keeps_writes, stored: Some(Stored { kind: format.kind, response }) })
-            }
+            Ok((result, response)) => (
+                Ok(result),
+                Ending {
+                    keeps_writes,
+                    stored: Some(Stored { kind: format.kind, response }),
+                    last_write: None,
+                },
+            ),
             Err(cause) => (Err(Error::of(cause)), Ending::RELEASE),
         }
     }

@@ -7,11 +7,11 @@ mod batch;
 pub(crate) mod builder;
 pub(crate) mod client;
 pub(crate) mod codec;
-mod observe;
+pub(crate) mod observe;
 mod single;
-mod wait;
+pub(crate) mod wait;
 #[cfg(feature = "async")]
-mod wait_async;
+pub(crate) mod wait_async;
 #[cfg(feature = "async")]
 mod waiters;
 #[cfg(feature = "http")]

@@ -1,32 +1,42 @@
-//! Each call's outcome and duration, for `tracing` and `metrics`. No key, scope or payload leaves through here.
+//! Each call's outcome and duration, for `tracing`, `metrics` and the store's hook. Only that hook is told the key and scope.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 #[cfg(feature = "testing")]
 use std::sync::Arc;
 use std::time::Instant;
 
 use idem_core::cause::{Conflict, ErrorKind};
+use idem_core::{Identity, identity};
 
 use crate::error::Error;
 #[cfg(feature = "testing")]
 use crate::probe::Probe;
-use crate::protocol::name::Name;
+use crate::protocol::call::Spec;
+use crate::report::{CallOutcome, CallReport};
 
 /// Reports when it is dropped, so that a panic or a dropped future counts too.
-pub(super) struct Observer<'a> {
-    name: &'a Name,
+pub(crate) struct Observer<'a> {
+    spec: &'a Spec,
+    scope_and_key: (Option<String>, Option<String>),
     started: Instant,
-    outcome: &'static str,
+    outcome: CallOutcome,
     error: Option<ErrorKind>,
     #[cfg(feature = "testing")]
     probe: Option<Arc<Probe>>,
 }
 
 impl<'a> Observer<'a> {
-    pub(super) fn start(name: &'a Name) -> Self {
+    pub(crate) fn start(spec: &'a Spec, identity: &Identity) -> Self {
         Self {
-            name,
+            spec,
+            scope_and_key: spec
+                .store
+                .on_call
+                .as_ref()
+                .map(|_| identity::scope_and_key(identity))
+                .unwrap_or_default(),
             started: Instant::now(),
-            outcome: "abandoned",
+            outcome: CallOutcome::Abandoned,
             error: None,
             #[cfg(feature = "testing")]
             probe: None,
@@ -34,37 +44,44 @@ impl<'a> Observer<'a> {
     }
 
     #[cfg(feature = "testing")]
-    pub(super) fn report_to(&mut self, probe: Option<Arc<Probe>>) {
+    pub(crate) fn report_to(&mut self, probe: Option<Arc<Probe>>) {
         self.probe = probe;
     }
 
-    pub(super) fn note_run(&mut self, failed: bool) {
-        self.outcome = if failed { "failed" } else { "executed" };
+    pub(crate) fn note_run(&mut self, failed: bool) {
+        self.outcome = if failed { CallOutcome::Failed } else { CallOutcome::Executed };
     }
 
-    pub(super) fn note_replay(&mut self) {
-        self.outcome = "replayed";
+    pub(crate) fn note_replay(&mut self) {
+        self.outcome = CallOutcome::Replayed;
     }
 
     /// Notes one of idem's own errors, and puts the operation's name in it.
-    pub(super) fn note_error(&mut self, error: Error) -> Error {
+    pub(crate) fn note_error(&mut self, error: Error) -> Error {
         self.error = Some(error.kind());
         self.outcome = match error.conflict() {
-            Some(Conflict::InFlight) => "in_flight",
-            Some(Conflict::Mismatch) => "mismatch",
-            Some(Conflict::Duplicate) => "duplicate",
-            _ => "error",
+            Some(Conflict::InFlight) => CallOutcome::InFlight,
+            Some(Conflict::Mismatch) => CallOutcome::Mismatch,
+            Some(Conflict::Duplicate) => CallOutcome::Duplicate,
+            _ => CallOutcome::Error,
         };
-        error.during(&self.name.text)
+        error.during(&self.spec.name.text)
     }
 }
 
 impl Drop for Observer<'_> {
     #[cfg_attr(not(all(feature = "tracing", feature = "metrics")), allow(unused_variables))]
     fn drop(&mut self) {
-        let (operation, outcome, error) = (&self.name.text, self.outcome, self.error);
-        let seconds = self.started.elapsed().as_secs_f64();
+        let (operation, outcome, error) = (&self.spec.name.text, self.outcome.name(), self.error);
+        let duration = self.started.elapsed();
+        let seconds = duration.as_secs_f64();
 
+        if let Some(on_call) = &self.spec.store.on_call {
+            let (scope, key) = (self.scope_and_key.0.as_deref(), self.scope_and_key.1.as_deref());
+            let report = CallReport { operation, scope, key, outcome: self.outcome, error, duration };
+            // The call may have committed, so its caller must still get the result.
+            drop(catch_unwind(AssertUnwindSafe(|| on_call(&report))));
+        }
         #[cfg(feature = "testing")]
         if let Some(probe) = &self.probe {
             probe.note_end(outcome, error);
@@ -72,7 +89,7 @@ impl Drop for Observer<'_> {
         #[cfg(feature = "tracing")]
         {
             let (operation, error) = (&**operation, error.map(tracing::field::debug));
-            if outcome == "error" {
+            if self.outcome == CallOutcome::Error {
                 tracing::warn!(target: "idem", operation, outcome, seconds, error, "idempotent call");
             } else {
                 tracing::info!(target: "idem", operation, outcome, seconds, "idempotent call");

@@ -28,7 +28,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
-        self.run_one(&mut wait::lend_own(conn), identity, body)
+        self.run_one(&mut wait::Own(conn), identity, body)
     }
 
     /// Like [`run`](Self::run), on a connection from `pool`. A duplicate holds none while it waits.
@@ -38,7 +38,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut P::Connection, &Call) -> R,
     ) -> R {
-        self.run_one(&mut wait::lend_pooled(pool), identity, body)
+        self.run_one(&mut wait::FromPool(pool), identity, body)
     }
 
     fn run_one<C: IdemConnection>(
@@ -47,7 +47,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let (observer, mut body, mut result) = (Observer::start(&self.spec.name), Some(body), None);
+        let (observer, mut body, mut result) = (Observer::start(&self.spec, &identity), Some(body), None);
         let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
         let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
         wait::run_rounds(&mut rounds, lend, &mut |conn, rounds| {
@@ -141,7 +141,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl AsyncFnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let (observer, mut result) = (Observer::start(&self.spec.name), None);
+        let (observer, mut result) = (Observer::start(&self.spec, &identity), None);
         let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
         let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
         let run = runner.next_run(&mut rounds).await;

@@ -4,41 +4,71 @@ use super::client;
 use crate::context::CallContext;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
+use crate::driver::mode::Mode;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 use crate::protocol::call::Ending;
 use crate::protocol::rounds::Rounds;
 use crate::transaction::guard::TransactionGuard;
 
-/// Runs the given work on a sync connection.
-pub(super) type Lend<'a, C> = &'a mut dyn FnMut(Work<C>) -> Result<(), Error>;
-/// Takes the connection, and what gives the context for each run of the body.
-pub(super) type Work<'a, C> = &'a mut dyn FnMut(&mut C, &dyn Fn(&mut C) -> Option<CallContext>);
+/// Where sync work gets its connection: from its caller, or from a pool.
+pub(crate) trait Lender<C> {
+    fn lend(&mut self, work: Work<C>) -> Result<(), Error>;
 
-pub(super) fn lend_own<C>(conn: &mut C) -> impl FnMut(Work<C>) -> Result<(), Error> {
-    |work| {
-        work(conn, &|_| None);
+    /// The caller's own connection.
+    fn own(&mut self) -> Option<&mut C>;
+}
+
+pub(super) type Lend<'a, C> = &'a mut dyn Lender<C>;
+/// Takes the connection, and what gives the context for each run of the body.
+type Work<'a, C> = &'a mut dyn FnMut(&mut C, &dyn Fn(&mut C) -> Option<CallContext>);
+
+pub(super) struct Own<'a, C>(pub(super) &'a mut C);
+
+impl<C> Lender<C> for Own<'_, C> {
+    fn lend(&mut self, work: Work<C>) -> Result<(), Error> {
+        work(self.0, &|_| None);
         Ok(())
+    }
+
+    fn own(&mut self) -> Option<&mut C> {
+        Some(self.0)
     }
 }
 
-pub(super) fn lend_pooled<P: Pool>(pool: &P) -> impl FnMut(Work<P::Connection>) -> Result<(), Error> {
-    |work| {
+pub(crate) struct FromPool<'a, P>(pub(crate) &'a P);
+
+impl<P: Pool> Lender<P::Connection> for FromPool<'_, P> {
+    fn lend(&mut self, work: Work<P::Connection>) -> Result<(), Error> {
+        let pool = self.0;
         client::set_queued(true)?;
         pool.lend(|conn| client::set_queued(false).map(|()| work(conn, &|conn| pool.__body_context(conn))))
             .map_err(Error::pool)?
     }
+
+    fn own(&mut self) -> Option<&mut P::Connection> {
+        None
+    }
 }
 
 /// Runs every round. `body` runs for `Rounds::calls_to_run`, and returns their endings.
-pub(super) fn run_rounds<C: IdemConnection>(
+pub(crate) fn run_rounds<C: IdemConnection>(
     rounds: &mut Rounds<'_>,
     lend: Lend<C>,
     body: &mut dyn FnMut(&mut C, &Rounds<'_>) -> Vec<Ending>,
 ) {
+    check_cache_allowed(rounds, lend);
     while let Some(pause) = rounds.next_pause() {
         std::thread::sleep(pause);
-        run_round(rounds, lend, body);
+        if block_on(rounds.ask_cache(Mode::Sync)) {
+            run_round(rounds, lend, body);
+        }
+    }
+}
+
+pub(super) fn check_cache_allowed<C: IdemConnection>(rounds: &mut Rounds<'_>, lend: Lend<C>) {
+    if let Some(conn) = lend.own().filter(|_| rounds.has_cache()) {
+        block_on(rounds.check_cache_allowed(TransactionGuard::new(conn).tx()));
     }
 }
 
@@ -47,7 +77,7 @@ pub(super) fn run_round<C: IdemConnection>(
     lend: Lend<C>,
     body: &mut dyn FnMut(&mut C, &Rounds<'_>) -> Vec<Ending>,
 ) {
-    let lent = lend(&mut |conn, body_context| {
+    let lent = lend.lend(&mut |conn, body_context| {
         let mut guard = TransactionGuard::new(conn);
         block_on(rounds.claim(guard.tx()));
         while rounds.calls_to_run().next().is_some() {
@@ -61,4 +91,5 @@ pub(super) fn run_round<C: IdemConnection>(
     if let Err(error) = lent {
         rounds.refuse_waiting(&error);
     }
+    block_on(rounds.tell_cache(Mode::Sync));
 }

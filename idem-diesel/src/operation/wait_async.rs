@@ -9,9 +9,10 @@ use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep};
 
 use super::client;
-use super::waiters::{self, Waiter};
+use super::waiters::Waiter;
 use crate::context::{CallContext, Entered};
 use crate::driver::async_connection::{self, AsyncIdemConnection};
+use crate::driver::mode::Mode;
 use crate::driver::source::Source;
 use crate::error::Error;
 use crate::protocol::call::Ending;
@@ -24,7 +25,7 @@ const ROLLBACK_AFTER_TIMEOUT: Duration = Duration::from_millis(250);
 /// Rounds on an async connection. An async body cannot be `dyn`, so its caller runs it between `next_run` and `finish`.
 ///
 /// Dropping this rolls back, as a `TransactionGuard` does.
-pub(super) struct AsyncRounds<'a, C: AsyncIdemConnection> {
+pub(crate) struct AsyncRounds<'a, C: AsyncIdemConnection> {
     source: Box<dyn Source<C> + 'a>,
     state: State,
     waiter: Waiter,
@@ -32,15 +33,23 @@ pub(super) struct AsyncRounds<'a, C: AsyncIdemConnection> {
 }
 
 impl<'a, C: AsyncIdemConnection> AsyncRounds<'a, C> {
-    pub(super) fn new(source: impl Source<C> + 'a) -> Self {
+    pub(crate) fn new(source: impl Source<C> + 'a) -> Self {
         Self { source: Box::new(source), state: State::default(), waiter: Waiter::default(), deadline: None }
     }
 
     /// Returns the connection once there are `Rounds::calls_to_run`, or `None` once every call has ended.
-    pub(super) async fn next_run(&mut self, rounds: &mut Rounds<'_>) -> Option<(&mut C, Supervisor)> {
+    pub(crate) async fn next_run(&mut self, rounds: &mut Rounds<'_>) -> Option<(&mut C, Supervisor)> {
+        if rounds.has_cache() && !self.source.is_pool() {
+            rounds.check_cache_allowed(self.tx()?).await;
+        }
         while rounds.calls_to_run().next().is_none() {
             self.release();
+            self.waiter.end_claim();
+            rounds.tell_cache(Mode::Async).await;
             let pause = rounds.next_pause()?;
+            if !rounds.ask_cache(Mode::Async).await {
+                continue;
+            }
             match self.acquire_after(rounds, pause).await {
                 Ok(()) => rounds.claim(self.tx()?).await,
                 Err(error) => rounds.refuse_waiting(&error),
@@ -54,10 +63,14 @@ impl<'a, C: AsyncIdemConnection> AsyncRounds<'a, C> {
     }
 
     /// Takes the endings of the run, or `None` if it met the deadline.
-    pub(super) async fn finish(&mut self, rounds: &mut Rounds<'_>, endings: Option<Vec<Ending>>) {
+    pub(crate) async fn finish(&mut self, rounds: &mut Rounds<'_>, endings: Option<Vec<Ending>>) {
         match (self.tx(), endings) {
             (Some(tx), Some(endings)) => rounds.finish(tx, endings).await,
             _ => Box::pin(self.time_out(rounds)).await,
+        }
+        if rounds.has_cache() {
+            self.release();
+            rounds.tell_cache(Mode::Async).await;
         }
     }
 
@@ -78,7 +91,7 @@ impl<'a, C: AsyncIdemConnection> AsyncRounds<'a, C> {
             client::set_queued(true)?;
             self.waiter.wait_for_turn(rounds, pause).await;
         } else {
-            waiters::sleep(pause).await;
+            Mode::Async.pause(pause).await;
         }
         self.deadline = rounds.spec().options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let acquired = match self.deadline {
@@ -127,14 +140,14 @@ impl<C: AsyncIdemConnection> Drop for AsyncRounds<'_, C> {
 }
 
 /// Watches one run of an async body.
-pub(super) struct Supervisor {
+pub(crate) struct Supervisor {
     timer: Option<Pin<Box<Sleep>>>,
     context: Option<CallContext>,
 }
 
 impl Supervisor {
     /// Gives the body's result, or `None` at the deadline.
-    pub(super) fn run<F: Future>(self, body: Pin<&mut Option<F>>) -> Supervised<'_, F> {
+    pub(crate) fn run<F: Future>(self, body: Pin<&mut Option<F>>) -> Supervised<'_, F> {
         Supervised { supervisor: self, body }
     }
 
@@ -149,7 +162,7 @@ impl Supervisor {
 }
 
 /// This is no `async fn`, as users' crates compile it for each body.
-pub(super) struct Supervised<'a, F> {
+pub(crate) struct Supervised<'a, F> {
     supervisor: Supervisor,
     body: Pin<&'a mut Option<F>>,
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
 
+use crate::driver::mode::Mode;
 use crate::protocol::rounds::Rounds;
 
 /// By the hash of the key's address.
@@ -40,14 +41,14 @@ impl Waiter {
     /// Waits until the next claim is due. `pause` is what the protocol asks for.
     pub(super) async fn wait_for_turn(&mut self, rounds: &mut Rounds<'_>, mut pause: Duration) {
         self.end_claim();
-        let Some((hash, wait_left)) = rounds.waiter() else { return sleep(pause).await };
+        let Some((hash, wait_left)) = rounds.waiter() else { return Mode::Async.pause(pause).await };
         let turns = self.queue.get_or_insert_with(|| (hash, join(hash))).1.clone();
         if !pause.is_zero() && self.polling.is_none() {
             let started = std::time::Instant::now();
             self.polling = lock_within(turns.to_poll, wait_left).await;
             pause = pause.saturating_sub(started.elapsed());
         }
-        sleep(pause).await;
+        Mode::Async.pause(pause).await;
         self.claiming = lock_within(turns.to_claim, rounds.spec().options.wait).await;
     }
 
@@ -87,11 +88,5 @@ async fn lock_within(turn: Arc<tokio::sync::Mutex<()>>, limit: Duration) -> Opti
     match turn.clone().try_lock_owned() {
         Ok(guard) => Some(guard),
         Err(_) => tokio::time::timeout(limit, turn.lock_owned()).await.ok(),
-    }
-}
-
-pub(super) async fn sleep(pause: Duration) {
-    if !pause.is_zero() {
-        tokio::time::sleep(pause).await;
     }
 }

@@ -10,8 +10,8 @@ use super::observe::Observer;
 use super::wait;
 use super::waiters::Waiter;
 use crate::driver::connection::IdemConnection;
+use crate::driver::mode::Mode;
 use crate::driver::pool::Pool;
-use crate::error::Error;
 use crate::protocol::call::{CallState, Sharing};
 use crate::protocol::rounds::Rounds;
 
@@ -23,7 +23,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> impl Future<Output = R> {
-        self.run_one_yielding(wait::lend_own(conn), identity, body)
+        self.run_one_yielding(wait::Own(conn), identity, body)
     }
 
     pub fn run_pooled_yielding<P: Pool>(
@@ -32,22 +32,27 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut P::Connection, &Call) -> R,
     ) -> impl Future<Output = R> {
-        self.run_one_yielding(wait::lend_pooled(pool), identity, body)
+        self.run_one_yielding(wait::FromPool(pool), identity, body)
     }
 
     pub(super) async fn run_one_yielding<C: IdemConnection>(
         &self,
-        mut lend: impl FnMut(wait::Work<C>) -> Result<(), Error>,
+        mut lend: impl wait::Lender<C>,
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
         let (observer, mut body, mut waiter) =
-            (Observer::start(&self.spec.name), Some(body), Waiter::default());
+            (Observer::start(&self.spec, &identity), Some(body), Waiter::default());
         let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
         let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
+        wait::check_cache_allowed(&mut rounds, &mut lend);
         // A result need not be `Send`, so none may be there while this yields.
         let result = loop {
             let Some(pause) = rounds.next_pause() else { break None };
+            waiter.end_claim();
+            if !rounds.ask_cache(Mode::Async).await {
+                continue;
+            }
             waiter.wait_for_turn(&mut rounds, pause).await;
             let mut result = None;
             wait::run_round(&mut rounds, &mut lend, &mut |conn, rounds| {

@@ -11,9 +11,10 @@ pub use idem_core::http::DEFAULT_WAIT;
 use idem_core::{Identity, Storable};
 pub use inventory;
 
-pub use self::pools::{AnyPool, BlockingPool, HoldsJoined, NamedPool, conn_is_never_used, lend, lending};
 #[cfg(feature = "async")]
-pub use self::pools::{check_out, within};
+pub use self::pools::check_out;
+pub use self::pools::{AnyPool, BlockingPool, HoldsJoined, NamedPool, conn_is_never_used, lend, lending};
+pub use crate::context::within;
 #[cfg(feature = "__faults")]
 pub use crate::driver::faulty::{Fault, Faulty};
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
@@ -65,12 +66,19 @@ pub fn rejected<'a, R: Fallible<Error: FromIdemError>>(name: impl Into<Name>) ->
 pub trait Argument {
     /// Adds the argument to the fingerprint.
     fn add_to(&self, identity: Identity) -> Identity;
+
+    /// Also stores it, for the completer.
+    fn store_in(&self, identity: Identity) -> Identity;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: serde::Serialize + ?Sized> Argument for T {
     fn add_to(&self, identity: Identity) -> Identity {
         identity.argument(self)
+    }
+
+    fn store_in(&self, identity: Identity) -> Identity {
+        identity.stored_argument(self)
     }
 }
 
@@ -79,7 +87,22 @@ pub fn argument<T: Argument + ?Sized>(identity: Identity, value: &T) -> Identity
     value.add_to(identity)
 }
 
-/// Calls a body or the steps of `before`, whose `return` and `?` must not leave the function.
+/// Adds an argument of a function with steps.
+pub fn stored_argument<T: Argument + ?Sized>(identity: Identity, value: &T) -> Identity {
+    value.store_in(identity)
+}
+
+/// Gives `&T` from a `T` and from a `&T` alike.
+pub trait Borrowed {
+    /// Itself.
+    fn __idem_borrowed(&self) -> &Self {
+        self
+    }
+}
+
+impl<T> Borrowed for T {}
+
+/// Calls a body or the expressions of `before`, whose `return` and `?` must not leave the function.
 pub fn call<T>(body: impl FnOnce() -> T) -> T {
     body()
 }

@@ -9,32 +9,21 @@ use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 
-/// A connection for one step of `before`. A `Joined` pool then refuses the step another.
-pub fn lend<P: Pool, T>(pool: &P, step: impl FnOnce(&mut P::Connection) -> T) -> Result<T, Error> {
+/// A connection for one expression of `before`. A `Joined` pool then refuses it another.
+pub fn lend<P: Pool, T>(pool: &P, work: impl FnOnce(&mut P::Connection) -> T) -> Result<T, Error> {
     let in_context = |conn: &mut P::Connection| {
         let _entered = pool.__body_context(conn).as_ref().map(CallContext::enter);
-        step(conn)
+        work(conn)
     };
     pool.lend(in_context).map_err(Error::pool)
 }
 
-/// Like `lend`, from an async pool. The step is to run `within` the context.
+/// Like `lend`, from an async pool. The expression is to run `within` the context.
 #[cfg(feature = "async")]
 pub async fn check_out<P: AsyncPool>(pool: &P) -> Result<(P::Lease, Option<CallContext>), Error> {
     let mut lease = pool.checkout().await.map_err(Error::pool)?;
     let context = pool.__body_context(&mut lease);
     Ok((lease, context))
-}
-
-/// Polls the step in the context.
-#[cfg(feature = "async")]
-pub async fn within<T>(context: Option<CallContext>, step: impl Future<Output = T>) -> T {
-    let mut step = std::pin::pin!(step);
-    std::future::poll_fn(|task| {
-        let _entered = context.as_ref().map(CallContext::enter);
-        step.as_mut().poll(task)
-    })
-    .await
 }
 
 #[cfg(feature = "deadpool")]
@@ -44,11 +33,11 @@ where
     C: Send + 'static,
 {
     /// Like `lend`. Blocking on deadpool-diesel would stop the worker's other handlers, which may have its connections.
-    pub async fn lend_in_handler<T>(self, step: impl FnOnce(&mut C) -> T) -> Result<T, Error> {
+    pub async fn lend_in_handler<T>(self, work: impl FnOnce(&mut C) -> T) -> Result<T, Error> {
         let (lease, context) = check_out(self.0).await?;
         let mut conn = lease.lock().map_err(|poisoned| Error::pool(poisoned.to_string().into()))?;
         let _entered = context.as_ref().map(CallContext::enter);
-        Ok(step(&mut conn))
+        Ok(work(&mut conn))
     }
 }
 
@@ -58,14 +47,14 @@ pub trait BlockingPool {
     type Connection;
 
     /// `lend`.
-    fn lend_in_handler<T>(self, step: impl FnOnce(&mut Self::Connection) -> T) -> Ready<Result<T, Error>>;
+    fn lend_in_handler<T>(self, work: impl FnOnce(&mut Self::Connection) -> T) -> Ready<Result<T, Error>>;
 }
 
 impl<P: Pool> BlockingPool for NamedPool<'_, P> {
     type Connection = P::Connection;
 
-    fn lend_in_handler<T>(self, step: impl FnOnce(&mut P::Connection) -> T) -> Ready<Result<T, Error>> {
-        ready(lend(self.0, step))
+    fn lend_in_handler<T>(self, work: impl FnOnce(&mut P::Connection) -> T) -> Ready<Result<T, Error>> {
+        ready(lend(self.0, work))
     }
 }
 

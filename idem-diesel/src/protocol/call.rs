@@ -7,23 +7,43 @@ use idem_core::call::{self, Call};
 use idem_core::cause::ErrorKind;
 use idem_core::new_record::NewRecord;
 use idem_core::options::Options;
-use idem_core::record::Stored;
+use idem_core::record::{FoundRecord, Stored};
 use idem_core::retry::Retry;
 
 use super::name::Name;
+use crate::backend::Backend;
+use crate::driver::interface::BoxFuture;
 use crate::error::Error;
 #[cfg(feature = "testing")]
 use crate::probe::Probe;
 use crate::store::Store;
+use crate::transaction::state::Transaction;
 
 /// All of an operation that does not depend on its result type.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Spec {
     pub(crate) name: Name,
     pub(crate) options: Options,
     pub(crate) store: Store,
     /// Whether a body's writes may have to be undone while its record stays.
     pub(crate) stores_errors: bool,
+}
+
+impl Spec {
+    /// Whether only a savepoint can show that the transaction of a call without a record has failed.
+    pub(super) fn needs_savepoint_without_record(&self, backend: Backend) -> bool {
+        !(self.options.has_steps && backend.aborts_on_failure())
+    }
+
+    /// Checks a call. `None` is a call that runs without a key.
+    pub(crate) fn new_record(&self, identity: Identity) -> Result<Option<NewRecord>, Error> {
+        if let Some(clash) = self.name.clash {
+            return Err(Error::of(clash.clone()));
+        }
+        let record = NewRecord::new(&self.name.text, &self.options, identity, &self.store.limits());
+        let encrypt = |record: NewRecord| record.with_encryption(&self.store.encryption);
+        record.and_then(|record| record.map(encrypt).transpose()).map_err(Error::of)
+    }
 }
 
 pub(crate) struct CallState {
@@ -36,6 +56,8 @@ pub(crate) struct CallState {
     pub(super) retry: Option<Retry>,
     /// What the caller gets, unless the stage is `Settled`: the record to replay, or an error.
     pub(super) answer: Result<Stored, Error>,
+    /// The record that the call has stored, or has replayed under a store with a cache.
+    pub(super) committed: Option<FoundRecord>,
     #[cfg(feature = "testing")]
     pub(crate) probe: Option<std::sync::Arc<Probe>>,
 }
@@ -70,16 +92,35 @@ pub(crate) struct Ending {
     pub(crate) keeps_writes: bool,
     /// `None` frees the key.
     pub(crate) stored: Option<Stored>,
+    pub(crate) last_write: Option<Box<dyn LastWrite>>,
+}
+
+/// What a layer above writes at the end of a single call's transaction, as steps do. If it fails, nothing commits.
+pub(crate) trait LastWrite: Send + Sync {
+    /// Writes, and then commits if `then_commits`. The two may share a round trip.
+    fn write<'a>(
+        &'a self,
+        tx: &'a mut Transaction<'_>,
+        then_commits: bool,
+    ) -> BoxFuture<'a, Result<(), Error>>;
 }
 
 impl Ending {
-    pub(crate) const RELEASE: Self = Self { keeps_writes: false, stored: None };
+    pub(crate) const RELEASE: Self = Self { keeps_writes: false, stored: None, last_write: None };
 }
 
 impl CallState {
     /// A call whose identity cannot be used is answered from the start.
     pub(crate) fn new(spec: &Spec, identity: Identity, sharing: Sharing) -> Self {
-        let (record, call, stage, error) = match prepare(spec, identity) {
+        Self::with_record(spec.new_record(identity), sharing)
+    }
+
+    pub(crate) fn with_record(record: Result<Option<NewRecord>, Error>, sharing: Sharing) -> Self {
+        let prepared = record.and_then(|record| {
+            let call = call::new(record.as_ref().map(|record| &record.address)).map_err(Error::of)?;
+            Ok((record, call))
+        });
+        let (record, call, stage, error) = match prepared {
             // Whichever way the call ends replaces this error.
             Ok((record, call)) => {
                 (record, call, Stage::Waiting(Duration::ZERO), Error::of(ErrorKind::TransactionLost))
@@ -95,6 +136,7 @@ impl CallState {
             sharing,
             retry: None,
             answer: Err(error),
+            committed: None,
         }
     }
 
@@ -106,6 +148,11 @@ impl CallState {
     /// What the caller gets otherwise.
     pub(crate) fn into_answer(self) -> Result<Stored, Error> {
         self.answer
+    }
+
+    /// The call's clocks, which start now unless they are running.
+    pub(super) fn retry(&mut self, spec: &Spec) -> &mut Retry {
+        self.retry.get_or_insert_with(|| Retry::new(spec.options.wait, spec.store.limits().busy_timeout))
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -139,8 +186,23 @@ impl CallState {
         ending.stored.as_ref().filter(|_| self.record.is_some())
     }
 
+    pub(super) fn last_write(&self) -> Option<&dyn LastWrite> {
+        let Stage::Ran(ending) = &self.stage else { return None };
+        ending.last_write.as_deref()
+    }
+
+    /// Turns the body's result into what the record is to hold.
+    pub(super) fn encrypt(&mut self) -> Result<(), Error> {
+        match (&self.record, &mut self.stage) {
+            (Some(record), Stage::Ran(Ending { stored: Some(stored), .. })) => {
+                record.encrypt(stored).map_err(Error::of)
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn needs_commit(&self) -> bool {
-        self.keeps_writes() || self.stored().is_some()
+        self.keeps_writes() || self.stored().is_some() || self.last_write().is_some()
     }
 
     pub(super) fn answer_with(&mut self, answer: Result<Stored, Error>) {
@@ -152,7 +214,11 @@ impl CallState {
         if !self.keeps_writes() {
             self.take_hooks();
         }
-        self.stage = if matches!(self.stage, Stage::Ran(_)) { Stage::Settled } else { Stage::Answered };
+        let Stage::Ran(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else { return };
+        self.stage = Stage::Settled;
+        if let Some((record, stored)) = self.record.as_ref().zip(ending.stored) {
+            self.committed = Some(record.once_stored(stored));
+        }
     }
 
     /// Has a call whose transaction was rolled back start over.
@@ -164,16 +230,6 @@ impl CallState {
     pub(super) fn take_hooks(&self) -> Vec<call::Hook> {
         call::take_hooks(&self.call)
     }
-}
-
-fn prepare(spec: &Spec, identity: Identity) -> Result<(Option<NewRecord>, Call), Error> {
-    if let Some(clash) = spec.name.clash {
-        return Err(Error::of(clash.clone()));
-    }
-    let record =
-        NewRecord::new(&spec.name.text, &spec.options, identity, &spec.store.limits()).map_err(Error::of)?;
-    let call = call::new(record.as_ref().map(|record| &record.address)).map_err(Error::of)?;
-    Ok((record, call))
 }
 
 /// The positions of the calls that the body runs for next.

@@ -7,6 +7,7 @@ use idem_core::new_record::NewRecord;
 use idem_core::retry::{Next, Obstacle, Retry};
 
 use super::call::{CallState, Sharing, Spec, Stage};
+use super::replays;
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::keys::claims;
@@ -81,7 +82,7 @@ async fn claim_round(
 ) -> Result<(), Error> {
     let table = spec.store.valid_table()?;
     for &SameKey { first, .. } in round {
-        retry(spec, &mut calls[first]);
+        calls[first].retry(spec);
         if let Err(error) = claims::check_size(tx, request(&calls[first]), ErrorKind::RequestTooLarge).await {
             calls[first].answer_with(Err(error));
             return tx.rollback().await;
@@ -96,6 +97,11 @@ async fn claim_round(
     // The clocks of a call that was not tried must not run.
     for same_key in round.iter().skip(claims.len()) {
         calls[same_key.first].retry.take_if(|retry| !retry.has_met_obstacle());
+    }
+    if let ([call], [claim]) = (&*calls, &claims[..])
+        && let Some(record) = call.record.as_ref().filter(|_| !claims::always_reads_first(tx.backend()))
+    {
+        replays::note(&record.address, claim);
     }
     let mut is_spoiled = claims.iter().any(Claim::spoils_transaction);
 
@@ -147,7 +153,8 @@ async fn insert_records(
     }
     if let ([_], [ClaimParams { record, takes_over: false }]) = (calls, &keyed[..])
         && !tx.is_nested()
-        && let Some(found) = claims::peek(tx, table, &record.address).await?
+        && (claims::always_reads_first(tx.backend()) || replays::is_likely(&record.address))
+        && let Some(found) = claims::read(tx, table, &record.address).await?
     {
         return Ok(vec![Claim::Lost(Obstacle::Record(found))]);
     }
@@ -167,7 +174,10 @@ async fn start_bodies(
 ) -> Result<(), Error> {
     let has_several_runs = won.len() > 1 && won.iter().any(|&index| calls[index].sharing != Sharing::Body);
     let has_no_record = won.iter().all(|&index| calls[index].record.is_none());
-    if spec.stores_errors || has_several_runs || has_no_record {
+    if spec.stores_errors
+        || has_several_runs
+        || (has_no_record && spec.needs_savepoint_without_record(tx.backend()))
+    {
         tx.set_body_savepoint().await?;
     }
     tx.check_answers_match().await?;
@@ -179,23 +189,24 @@ async fn start_bodies(
 
 /// Turns an obstacle into a replay, an error or another wait.
 fn decide(spec: &Spec, call: &mut CallState, obstacle: Obstacle, is_nested: bool) {
-    let mut retry = retry(spec, call).clone();
+    let found = match &obstacle {
+        Obstacle::Record(found) if spec.store.cache.is_some() => Some(found.clone()),
+        _ => None,
+    };
+    let mut retry = call.retry(spec).clone();
     let next = match &call.record {
         Some(record) => retry.decide(obstacle, record, is_nested),
         None => retry.after_contention(&obstacle, is_nested).map(Next::Retry),
     };
     call.retry = Some(retry);
     match next {
-        Ok(Next::Replay(stored)) => call.answer_with(Ok(stored)),
+        Ok(Next::Replay(stored)) => {
+            call.committed = found;
+            call.answer_with(Ok(stored));
+        }
         Ok(Next::Retry(pause)) => call.stage = Stage::Waiting(pause),
         Err(cause) => call.answer_with(Err(Error::of(cause))),
     }
-}
-
-/// Starts the call's clocks, unless they are running.
-fn retry<'a>(spec: &Spec, call: &'a mut CallState) -> &'a mut Retry {
-    let busy_timeout = spec.store.limits().busy_timeout;
-    call.retry.get_or_insert_with(|| Retry::new(spec.options.wait, busy_timeout))
 }
 
 fn takes_over(call: &CallState) -> bool {

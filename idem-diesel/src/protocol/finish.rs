@@ -23,7 +23,7 @@ pub(super) async fn finish(
     if tx.is_kept_by_body() {
         return lose_round(calls, &run, &Error::of(ErrorKind::ConnectionKept));
     }
-    if let Err(error) = keep_or_undo_writes(tx, calls, &run).await {
+    if let Err(error) = keep_or_undo_writes(tx, spec, calls, &run).await {
         return lose_round(calls, &run, &tx.fail(error).await);
     }
     if calls.iter().any(CallState::is_claimed) {
@@ -41,11 +41,12 @@ pub(super) async fn finish(
 
 async fn keep_or_undo_writes(
     tx: &mut Transaction<'_>,
+    spec: &Spec,
     calls: &mut [CallState],
     run: &[usize],
 ) -> Result<(), Error> {
     let is_only_run = calls.iter().filter(|call| call.is_in_transaction()).count() == run.len();
-    if let Err(error) = check_run(tx, calls, run, is_only_run).await {
+    if let Err(error) = check_run(tx, spec, calls, run, is_only_run).await {
         for &index in run {
             (calls[index].stage, calls[index].answer) = (Stage::Discarded, Err(error.clone()));
         }
@@ -69,11 +70,13 @@ async fn keep_or_undo_writes(
 /// Fails if what the run wants to keep cannot be kept.
 async fn check_run(
     tx: &mut Transaction<'_>,
-    calls: &[CallState],
+    spec: &Spec,
+    calls: &mut [CallState],
     run: &[usize],
     is_only_run: bool,
 ) -> Result<(), Error> {
     for &index in run {
+        calls[index].encrypt()?;
         let call = &calls[index];
         if call.keeps_writes() && tx.is_inside_callers() && !call.take_hooks().is_empty() {
             return Err(Error::of(ErrorKind::AfterCommitInTransaction));
@@ -85,7 +88,8 @@ async fn check_run(
     if run.iter().all(|&index| calls[index].keeps_writes()) {
         tx.check_depth().await?;
         // Storing a record shows whether the transaction has failed. Without one, only the savepoint can.
-        if !is_only_run || run.iter().all(|&index| calls[index].record.is_none()) {
+        let has_no_record = run.iter().all(|&index| calls[index].record.is_none());
+        if !is_only_run || (has_no_record && spec.needs_savepoint_without_record(tx.backend())) {
             tx.keep_body_writes().await?;
         }
     }
@@ -106,7 +110,13 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
         call.probe.as_ref().map_or(Ok(()), |probe| probe.before_commit(&spec.name.text))?;
     }
     let table = spec.store.valid_table()?;
-    records::delete(tx, table, &released, false).await?;
+    records::release(tx, table, &released).await?;
+    if let Some(last_write) = calls.iter().find_map(CallState::last_write) {
+        last_write.write(tx, kept.is_empty()).await?;
+        if kept.is_empty() {
+            return Ok(());
+        }
+    }
     claims::store_and_commit(tx, table, &kept, spec.store.limits().busy_timeout).await
 }
 

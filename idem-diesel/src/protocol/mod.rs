@@ -2,9 +2,11 @@
 //!
 //! `rounds` is the entry: it has `claim` open a transaction and take keys, and `finish` store and commit.
 
+pub(crate) mod cached;
 pub(crate) mod call;
 mod claim;
 mod finish;
 pub(crate) mod hooks;
 pub(crate) mod name;
+mod replays;
 pub(crate) mod rounds;

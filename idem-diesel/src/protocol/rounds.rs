@@ -9,10 +9,12 @@ use std::time::Duration;
 use idem_core::retry::Retry;
 use idem_core::{Call, ErrorKind};
 
+use super::cached::{self, CacheVisit};
 use super::call::{CallState, Ending, Spec, Stage, next_to_run};
 use super::hooks::Hooks;
 use super::{claim, finish};
 use crate::driver::interface::BoxFuture;
+use crate::driver::mode::Mode;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
 
@@ -25,11 +27,12 @@ pub(crate) struct Rounds<'a> {
     /// The calls that a round chooses from. All before them have ended.
     window: Range<usize>,
     hooks: Hooks,
+    cache: Option<CacheVisit<'a>>,
 }
 
 impl<'a> Rounds<'a> {
     pub(crate) fn new(spec: &'a Spec, calls: &'a mut [CallState]) -> Self {
-        Self { spec, calls, window: 0..0, hooks: Hooks::default() }
+        Self { spec, cache: CacheVisit::start(spec, calls), calls, window: 0..0, hooks: Hooks::default() }
     }
 
     /// The pause before the next round, or `None` once every call has ended.
@@ -47,6 +50,31 @@ impl<'a> Rounds<'a> {
             }
         }
         longest
+    }
+
+    pub(crate) fn has_cache(&self) -> bool {
+        self.cache.is_some()
+    }
+
+    /// Learns whether the caller's own connection is in a transaction, where a cache is neither read nor filled.
+    pub(crate) async fn check_cache_allowed(&mut self, mut tx: Transaction<'_>) {
+        if tx.read_outer_depth().await.is_err() || tx.is_nested() {
+            self.cache = None;
+        }
+    }
+
+    /// Asks the cache before a round. Returns whether the round is still needed.
+    pub(crate) async fn ask_cache(&mut self, mode: Mode) -> bool {
+        let (Some(cache), [call]) = (&mut self.cache, &mut *self.calls) else { return true };
+        Box::pin(cache.ask(mode, self.spec, call)).await;
+        !call.has_ended()
+    }
+
+    /// Tells the cache what came of a round.
+    pub(crate) async fn tell_cache(&mut self, mode: Mode) {
+        if let (Some(cache), [call]) = (&mut self.cache, &mut *self.calls) {
+            Box::pin(cache.tell(mode, self.spec, call)).await;
+        }
     }
 
     /// Claims until there are calls to run, or until none is ready.
@@ -141,6 +169,10 @@ impl<'a> Rounds<'a> {
         // The locks of all rounds would add up there.
         if tx.is_inside_callers() && self.calls.len() > MAX_ROUND_CALLS {
             return Err(Error::of(ErrorKind::BatchTooLarge));
+        }
+        self.cache.take_if(|_| tx.is_nested());
+        if self.has_cache() && Box::pin(cached::check_table_id(tx, &self.spec.store)).await.is_err() {
+            self.cache = None;
         }
         Ok(())
     }

@@ -38,6 +38,15 @@ impl Transaction<'_> {
         }
     }
 
+    /// Begins a transaction that only touches idem's own tables, whatever the session's settings are.
+    pub(crate) async fn begin_own(&mut self) -> Result<(), Error> {
+        if self.is_nested() {
+            return self.begin(None).await;
+        }
+        self.set_open()?;
+        self.batch(&self.backend.begin_own()).await
+    }
+
     /// Begins, if possible in one round trip with the next query. That query runs even if the BEGIN fails, so it must
     /// look for the setting of `Backend::begin_and_set_begun` before it writes.
     pub(crate) async fn begin_with_next_query(&mut self, isolation: Option<Isolation>) -> Result<(), Error> {

@@ -5,6 +5,8 @@ use crate::driver::any_driver::AnyDriver;
 #[cfg(feature = "async")]
 use crate::driver::async_connection::{self, AsyncIdemConnection};
 use crate::driver::connection::{self, IdemConnection};
+#[cfg(feature = "async")]
+use crate::driver::mode::Mode;
 
 /// A borrowed connection. Dropping this rolls back whatever idem has open on it.
 pub(crate) struct TransactionGuard<'c, C> {
@@ -26,7 +28,11 @@ impl<'c, C> TransactionGuard<'c, C> {
     where
         C: AsyncIdemConnection,
     {
-        Self { conn, driver: async_connection::async_driver, state: State::default() }
+        Self {
+            conn,
+            driver: async_connection::async_driver,
+            state: State { mode: Mode::Async, ..State::default() },
+        }
     }
 
     pub(crate) fn tx(&mut self) -> Transaction<'_> {

@@ -3,6 +3,7 @@
 use crate::backend::Backend;
 use crate::driver::any_driver::AnyDriver;
 use crate::driver::interface::{Nesting, Quirks};
+use crate::driver::mode::Mode;
 use crate::driver::statement::Statement;
 
 /// The part of a [`Transaction`] that lasts while the body has the connection.
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(super) unlocks: Vec<Statement<'static>>,
     /// The server, once it is known. It may turn out to be another than the connection's type says.
     pub(super) backend: Option<Backend>,
+    pub(super) mode: Mode,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -56,6 +58,19 @@ impl<'a> Transaction<'a> {
         Self { driver, state, backend, quirks, answers_match: !quirks.can_mix_up_answers }
     }
 
+    /// The same transaction, for a function that takes one by value.
+    pub(crate) fn reborrow(&mut self) -> Transaction<'_> {
+        Transaction {
+            answers_match: self.answers_match,
+            ..Transaction::new(AnyDriver::Direct(&mut *self.driver), self.state)
+        }
+    }
+
+    /// The mode of the `TransactionGuard` that this came from.
+    pub(crate) fn mode(&self) -> Mode {
+        self.state.mode
+    }
+
     pub(crate) fn backend(&self) -> Backend {
         self.backend
     }
@@ -73,6 +88,10 @@ impl<'a> Transaction<'a> {
     /// Whether the commit is up to the caller. Diesel's test transaction does not count.
     pub(crate) fn is_inside_callers(&self) -> bool {
         self.is_nested() && !self.state.outer.is_test
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.state.phase != Phase::Closed
     }
 
     pub(crate) fn is_outer_lost(&self) -> bool {

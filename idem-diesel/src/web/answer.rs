@@ -86,7 +86,7 @@ pub(super) fn replaying<A: Wrapper>() -> Format<A> {
     Format {
         kind: RecordKind::Http,
         encode: |answer, limit| match answer.answered() {
-            Answered::Ran { reply, .. } if http::body_length(reply) > limit => {
+            Answered::Ran { reply, .. } if reply.body().len() > limit => {
                 Err(Cause::new(ErrorKind::ResponseTooLarge, format!("the limit is {limit} bytes")))
             }
             Answered::Ran { reply, .. } => http::encode(reply).map(|stored| (answer, stored)),

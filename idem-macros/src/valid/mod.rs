@@ -1,13 +1,14 @@
 //! The mistakes that show in the syntax alone.
 
 mod key;
+mod steps;
 
 use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{Error, FnArg, Ident, Result, Type};
 
 use self::key::{check_parts, checked_key, unknown_argument};
-use crate::function::{Binding, Function};
+use crate::function::{Binding, Function, take};
 use crate::options::Options;
 use crate::plan::{Framework, Key, Plan};
 use crate::syntax::{mentions, names, same, ungroup_type};
@@ -25,30 +26,28 @@ pub fn plan<'a>(
         )
     })?;
     let mut inputs = function.bindings();
+    let steps = steps::argument(options, framework, &mut inputs)?;
     let conn = connection(options, function, &mut inputs)?;
     let call = options.call.as_ref().map(|name| call(name, &mut inputs)).transpose()?;
-    let variables = with_steps(options, &inputs, conn.as_ref())?;
+    let variables = with_before(options, &inputs, conn.as_ref())?;
     let key = checked_key(key, &variables, framework.is_some())?;
     let compares_http =
         options.compare.as_ref().map_or(matches!(key, Key::Header(_)), |(_, is_http)| *is_http);
-    let plan = Plan { options, function, framework, key, compares_http, conn, call, inputs };
+    let plan = Plan { options, function, framework, key, compares_http, conn, call, steps, inputs };
     check_signature(&plan)?;
     check_request(&plan)?;
     check_scope(&plan, &variables)?;
     check_skip(&plan)?;
+    steps::check(&plan)?;
     Ok(plan)
 }
 
-fn take(inputs: &mut Vec<Binding>, name: &Ident) -> Option<Binding> {
-    inputs.iter().position(|input| same(&input.ident, name)).map(|at| inputs.remove(at))
-}
-
 /// The arguments, and the names that `before` gives.
-fn with_steps(options: &Options, inputs: &[Binding], conn: Option<&Binding>) -> Result<Vec<Binding>> {
+fn with_before(options: &Options, inputs: &[Binding], conn: Option<&Binding>) -> Result<Vec<Binding>> {
     let mut variables = inputs.to_vec();
     for (name, _) in &options.before {
         if variables.iter().chain(conn).any(|taken| same(&taken.ident, name)) {
-            return Err(Error::new(name.span(), format!("`{name}` is taken; give this step another name")));
+            return Err(Error::new(name.span(), format!("`{name}` is taken; give this value another name")));
         }
         variables.push(Binding { ident: name.clone(), mutability: None, cfgs: Vec::new(), ty: None });
     }
@@ -161,7 +160,7 @@ fn check_scope(plan: &Plan, variables: &[Binding]) -> Result<()> {
 
     // The connection's type says nothing about who is calling.
     let generic = needed("a generic function needs `scope`, as types are not in the fingerprint", "T::NAME");
-    let of_connection = |name: &Ident| plan.conn.iter().any(|conn| names(&conn.ty, name));
+    let of_connection = |name: &Ident| plan.conn.iter().chain(&plan.steps).any(|conn| names(&conn.ty, name));
     if let Some(param) = sig.generics.type_params().find(|param| !of_connection(&param.ident)) {
         return Err(Error::new(param.ident.span(), generic));
     }
@@ -175,7 +174,13 @@ fn check_scope(plan: &Plan, variables: &[Binding]) -> Result<()> {
 fn check_skip(plan: &Plan) -> Result<()> {
     let known = |name: &&Ident| {
         *name == "self"
-            || plan.inputs.iter().chain(&plan.conn).chain(&plan.call).any(|it| same(&it.ident, name))
+            || plan
+                .inputs
+                .iter()
+                .chain(&plan.conn)
+                .chain(&plan.call)
+                .chain(&plan.steps)
+                .any(|it| same(&it.ident, name))
     };
     if let Some(name) = plan.options.skip.iter().find(|name| !known(name)) {
         return Err(unknown_argument(name, &plan.inputs));

@@ -1,0 +1,42 @@
+-- Times and durations are in microseconds, and times count from 1970 in UTC.
+CREATE TABLE IF NOT EXISTS idem_outbox (
+    position    BIGINT NOT NULL AUTO_INCREMENT,
+    id          VARBINARY(36) NOT NULL,
+    topic       VARBINARY(255) NOT NULL,
+    message_key VARBINARY(1024),
+    lane        BIGINT NOT NULL,
+    created_at  BIGINT NOT NULL,
+    version     BIGINT NOT NULL,
+    headers     MEDIUMBLOB NOT NULL,
+    payload     LONGBLOB NOT NULL,
+    PRIMARY KEY (position)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+CREATE TABLE IF NOT EXISTS idem_held (
+    position    BIGINT NOT NULL AUTO_INCREMENT,
+    id          VARBINARY(36) NOT NULL,
+    topic       VARBINARY(255) NOT NULL,
+    message_key VARBINARY(1024),
+    lane        BIGINT NOT NULL,
+    created_at  BIGINT NOT NULL,
+    attempts    BIGINT NOT NULL,
+    due_at      BIGINT,
+    is_parked   BIGINT NOT NULL,
+    last_error  MEDIUMBLOB,
+    version     BIGINT NOT NULL,
+    headers     MEDIUMBLOB NOT NULL,
+    payload     LONGBLOB NOT NULL,
+    PRIMARY KEY (position),
+    KEY idem_held_lane (lane, position),
+    KEY idem_held_due (due_at),
+    KEY idem_held_id (is_parked, id),
+    KEY idem_held_age (created_at)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
+CREATE TABLE IF NOT EXISTS idem_leases (
+    relay      BIGINT NOT NULL,
+    expires_at BIGINT,
+    messages   BIGINT NOT NULL,
+    lanes      LONGBLOB NOT NULL,
+    PRIMARY KEY (relay)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

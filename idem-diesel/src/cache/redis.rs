@@ -1,0 +1,192 @@
+//! A cache in Redis, which is also a gate for duplicates.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use redis::{Client, Cmd, Connection, FromRedisValue, RedisResult, Value, cmd};
+
+use super::interface::{Answer, Cache, Request};
+use crate::driver::interface::block_on;
+use crate::driver::mode::Mode;
+
+/// How long calls go straight to the database after Redis has failed.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const MAX_IDLE_CONNECTIONS: usize = 32;
+
+/// A [`Cache`] in Redis 7 or later, which all nodes share. Duplicates of a running call wait on it, and not on the pool.
+///
+/// It connects when it is first used, and again after a failure. Clones share their connections.
+///
+/// ```
+/// use idem_diesel::{RedisCache, Store};
+///
+/// let store = Store::new().cache(RedisCache::new(redis::Client::open("redis://127.0.0.1:6379")?));
+/// # Ok::<(), redis::RedisError>(())
+/// ```
+#[derive(Clone)]
+pub struct RedisCache {
+    client: Client,
+    prefix: String,
+    timeout: Duration,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    idle: Vec<Connection>,
+    #[cfg(feature = "async")]
+    shared: Option<redis::aio::ConnectionManager>,
+    failed_at: Option<Instant>,
+}
+
+impl RedisCache {
+    /// A cache on this client's server.
+    pub fn new(client: Client) -> Self {
+        Self { client, prefix: String::new(), timeout: Duration::from_millis(100), state: Arc::default() }
+    }
+
+    /// Puts this before every key. A copy of a database needs its own, if it shares a Redis with the original.
+    #[must_use]
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// How long a call waits for Redis, before it goes on to the database. The default is 100 ms.
+    ///
+    /// After a failure, calls leave Redis alone for a second.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.max(Duration::from_millis(1));
+        self
+    }
+
+    async fn answer(&self, mode: Mode, request: Request<'_>) -> Answer {
+        // A removal is always tried, as it keeps a forgotten record from being replayed.
+        if matches!(request, Request::Get { .. } | Request::Set { .. }) && self.is_paused() {
+            return Err("Redis has failed within the last second".into());
+        }
+        let answer = self.carry_out(mode, request).await;
+        // A value of another type is one bad entry, and says nothing of the server.
+        if answer.as_ref().is_err_and(|error| error.code() != Some("WRONGTYPE")) {
+            let mut state = self.state();
+            *state = State { failed_at: Some(Instant::now()), ..State::default() };
+        }
+        Ok(answer?)
+    }
+
+    async fn carry_out(&self, mode: Mode, request: Request<'_>) -> RedisResult<Option<Vec<u8>>> {
+        let on = |name: &str, key: &str| cmd(name).arg([&self.prefix, key].concat()).take();
+        let millis = |ttl: Duration| u64::try_from(ttl.as_millis()).unwrap_or(u64::MAX);
+        match request {
+            Request::Get { key, marker: None } => return self.query(mode, on("GET", key)).await,
+            Request::Get { key, marker: Some((marker, ttl)) } => {
+                return self
+                    .query(mode, on("SET", key).arg(marker).arg(&["NX", "GET", "PX"]).arg(millis(ttl)).take())
+                    .await;
+            }
+            // An async call does not wait for this. Later commands follow it on the same connection.
+            Request::Set { key, value, ttl } => {
+                let set = on("SET", key)
+                    .arg(value)
+                    .arg("PX")
+                    .arg(millis(ttl))
+                    .set_no_response(mode != Mode::Sync)
+                    .take();
+                self.query::<Value>(mode, set).await?;
+            }
+            Request::Remove { key } => drop(self.query::<Value>(mode, on("UNLINK", key)).await?),
+            Request::RemoveAll { prefix } => self.remove_all(mode, &[&self.prefix, prefix].concat()).await?,
+        }
+        Ok(None)
+    }
+
+    async fn remove_all(&self, mode: Mode, prefix: &str) -> RedisResult<()> {
+        let pattern: String = prefix.chars().flat_map(|character| ['\\', character]).chain(['*']).collect();
+        let mut cursor = 0_u64;
+        loop {
+            let scan = cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(1000).take();
+            let keys: Vec<Vec<u8>>;
+            (cursor, keys) = self.query(mode, scan).await?;
+            if !keys.is_empty() {
+                self.query::<Value>(mode, cmd("UNLINK").arg(keys).take()).await?;
+            }
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    #[cfg_attr(not(feature = "async"), allow(clippy::unused_async))]
+    async fn query<T: FromRedisValue>(&self, mode: Mode, command: Cmd) -> RedisResult<T> {
+        match mode {
+            Mode::Sync => self.query_blocking(&command),
+            #[cfg(feature = "async")]
+            Mode::Async => {
+                let answer =
+                    tokio::time::timeout(self.timeout, command.query_async(&mut self.shared()?)).await;
+                answer.map_err(|_| std::io::Error::from(std::io::ErrorKind::TimedOut))?
+            }
+        }
+    }
+
+    fn query_blocking<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        let idle = self.state().idle.pop();
+        let mut conn = idle.map_or_else(|| self.connect(), Ok)?;
+        let answer = command.query(&mut conn)?;
+        let mut state = self.state();
+        if state.idle.len() < MAX_IDLE_CONNECTIONS {
+            state.idle.push(conn);
+        }
+        Ok(answer)
+    }
+
+    fn connect(&self) -> RedisResult<Connection> {
+        let conn = self.client.get_connection_with_timeout(self.timeout)?;
+        conn.set_read_timeout(Some(self.timeout))?;
+        conn.set_write_timeout(Some(self.timeout))?;
+        Ok(conn)
+    }
+
+    #[cfg(feature = "async")]
+    fn shared(&self) -> RedisResult<redis::aio::ConnectionManager> {
+        let mut state = self.state();
+        if let Some(shared) = &state.shared {
+            return Ok(shared.clone());
+        }
+        let config =
+            redis::aio::ConnectionManagerConfig::new().set_number_of_retries(0).set_response_timeout(None);
+        Ok(state.shared.insert(self.client.get_connection_manager_lazy(config)?).clone())
+    }
+
+    fn is_paused(&self) -> bool {
+        self.state().failed_at.is_some_and(|failed_at| failed_at.elapsed() < PAUSE_AFTER_FAILURE)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Cache for RedisCache {
+    fn send(&self, request: Request<'_>) -> Answer {
+        block_on(self.answer(Mode::Sync, request))
+    }
+
+    #[cfg(feature = "async")]
+    fn send_async<'a>(&'a self, request: Request<'a>) -> crate::driver::interface::BoxFuture<'a, Answer> {
+        Box::pin(self.answer(Mode::Async, request))
+    }
+
+    fn is_gate(&self) -> bool {
+        true
+    }
+}
+
+// The client would show its password.
+impl fmt::Debug for RedisCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisCache").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,56 @@
+//! The few phrases that each database spells its own way, so that one statement can serve them all.
+
+pub(super) struct Dialect {
+    pub(super) quote: &'static str,
+    /// Whether `$select` puts the echo before a query's own columns. `Transaction::check_answers_match` explains it.
+    pub(super) has_echo: bool,
+    /// `$now`: microseconds since 1970.
+    now: &'static str,
+    /// `$timestamp`: the same moment, as the table of keys stores it.
+    timestamp: &'static str,
+    /// `$for_update`
+    for_update: &'static str,
+    /// `$skip_locked`, which follows that.
+    skip_locked: &'static str,
+    /// `$by_primary_key`, which keeps a statement from scanning, and so from waiting for, rows that are not its own.
+    by_primary_key: &'static str,
+}
+
+impl Dialect {
+    pub(super) const POSTGRES: Self = Self {
+        quote: "\"",
+        has_echo: false,
+        now: "(date_part('epoch', statement_timestamp()) * 1000000)::int8",
+        timestamp: "statement_timestamp()",
+        for_update: "FOR UPDATE",
+        skip_locked: "SKIP LOCKED",
+        by_primary_key: "",
+    };
+
+    pub(super) const MYSQL: Self = Self {
+        quote: "`",
+        has_echo: true,
+        now: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))",
+        timestamp: "UTC_TIMESTAMP(6)",
+        by_primary_key: "FORCE INDEX (PRIMARY)",
+        ..Self::POSTGRES
+    };
+
+    /// `unixepoch` has fractions only from SQLite 3.42. A writer locks the whole database, so no row needs a lock.
+    pub(super) const SQLITE: Self = {
+        let now = "(CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)";
+        Self { now, timestamp: now, for_update: "", skip_locked: "", ..Self::POSTGRES }
+    };
+
+    pub(super) fn spell(&self, name: &str) -> Option<&'static str> {
+        Some(match name {
+            "select" => "SELECT",
+            "now" => self.now,
+            "timestamp" => self.timestamp,
+            "for_update" => self.for_update,
+            "skip_locked" => self.skip_locked,
+            "by_primary_key" => self.by_primary_key,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Messages that go out exactly when their transaction commits: at least once, and in order for each key.
+//!
+//! ```
+//! # use diesel::{prelude::*, r2d2};
+//! use idem_diesel::{Delivery, Error, Message, Relay, Undelivered, outbox};
+//!
+//! # fn publish(topic: &str, id: &str, payload: &[u8]) -> std::io::Result<()> { Ok(()) }
+//! # let pool = r2d2::Pool::builder().max_size(1).build(r2d2::ConnectionManager::<SqliteConnection>::new(":memory:"))?;
+//! outbox::install(&mut pool.get()?)?;
+//! pool.get()?.transaction(|conn| {
+//!     // The order's own writes go here.
+//!     outbox::send(conn, Message::new("order.paid", &500).key(&7))
+//! })?;
+//!
+//! let relay = Relay::new(|message: &Delivery| {
+//!     publish(message.topic(), message.id(), message.bytes()).map_err(Undelivered::unavailable)
+//! });
+//! assert_eq!(relay.run_once(&pool)?.delivered, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The free functions here work on the default store, and any [`Store`](crate::Store) has them as methods.
+
+mod claim;
+mod delivery;
+mod held;
+mod lanes;
+mod leases;
+mod message;
+mod operators;
+mod relay;
+mod relaying;
+mod send;
+mod settle;
+pub(crate) mod tables;
+mod wake;
+
+pub use self::delivery::{Delivery, Undelivered};
+pub use self::message::Message;
+pub use self::operators::{Parked, Status, check, discard, install, list_parked, retry, status};
+#[cfg(feature = "async")]
+pub use self::operators::{
+    check_async, discard_async, install_async, list_parked_async, retry_async, status_async,
+};
+#[cfg(feature = "async")]
+pub use self::relay::AsyncRelayHandle;
+pub use self::relay::{Relay, RelayHandle};
+pub use self::relaying::Relayed;
+pub use self::send::send;
+#[cfg(feature = "async")]
+pub use self::send::send_async;
+pub use self::tables::sql;

@@ -1,0 +1,80 @@
+//! Putting a message in the outbox.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use idem_core::address::short_hash;
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::encryption::{Encryption, Place};
+use idem_core::{new_record, random, value};
+
+use super::message::{Message, invalid};
+use super::tables::SHARED;
+use super::wake;
+use crate::driver::statement::Statement;
+use crate::error::Error;
+use crate::keys::claims;
+use crate::store::Store;
+use crate::store_functions::store_functions;
+use crate::transaction::state::Transaction;
+
+const MAX_HEADERS_BYTES: usize = 64 << 10;
+
+store_functions! {
+    /// Puts a message in the outbox, as a part of whatever transaction the connection is in. Returns the message's id.
+    ///
+    /// It is one `INSERT`. The payload may be as large as a stored response. The module [`outbox`](crate::outbox) has an
+    /// example.
+    fn send, send_async = send, send_async (message: Message) -> String { insert }
+}
+
+async fn insert(mut tx: Transaction<'_>, store: &Store, message: Message) -> Result<String, Error> {
+    let (table, row) = (store.valid_table()?, NewRow::new(store, message).map_err(Error::of)?);
+    claims::check_size(&mut tx, &row.payload, ErrorKind::InvalidMessage).await?;
+    let statement = Statement::on(table, const { SHARED.get("send") })
+        .text("id", &*row.id)
+        .text("topic", &*row.topic)
+        .text("key", row.key.as_deref())
+        .int("lane", short_hash(row.key.as_ref().unwrap_or(&row.id)))
+        .int("version", row.version)
+        .text("headers", &*row.headers)
+        .bytes("payload", Some(&row.payload));
+    tx.execute(statement).await?;
+    wake::note_send(table);
+    Ok(row.id)
+}
+
+struct NewRow {
+    id: String,
+    topic: String,
+    key: Option<String>,
+    version: i64,
+    headers: String,
+    payload: Vec<u8>,
+}
+
+impl NewRow {
+    fn new(store: &Store, Message { topic, key, headers, payload }: Message) -> Result<Self, Cause> {
+        let (key, payload, limit) = (key?, payload?, store.limits().max_stored_bytes);
+        new_record::check_name(&topic)
+            .map_err(|_| invalid("its topic is empty, over 255 bytes, or holds a control character"))?;
+        if payload.len() > limit {
+            return Err(invalid(format!("its payload is over `max_stored_bytes`, which is {limit}")));
+        }
+        let headers =
+            value::encode(&headers, MAX_HEADERS_BYTES).ok().and_then(|json| String::from_utf8(json).ok());
+        let headers = headers.ok_or_else(|| invalid("its headers are over 64 KiB"))?;
+        let (id, none) = (new_id()?, Encryption::NONE);
+        let encryption = if store.encrypts_outbox { &store.encryption } else { &none };
+        let payload =
+            encryption.encrypt(Place::Message { id: &id, topic: &topic, key: key.as_deref() }, payload)?;
+        Ok(Self { id, topic, key, version: encryption.version(), headers, payload })
+    }
+}
+
+/// A UUID of version 7 grows with time, so a consumer's index on it stays compact.
+fn new_id() -> Result<String, Cause> {
+    let millis = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+    let id =
+        uuid::Builder::from_unix_timestamp_millis(millis.try_into().unwrap_or_default(), &random::bytes()?);
+    Ok(id.into_uuid().to_string())
+}

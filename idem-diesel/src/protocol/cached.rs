@@ -1,0 +1,127 @@
+//! A single call's use of its store's cache: it asks before each round, and tells the cache afterwards.
+//!
+//! A cache that is a gate holds a marker while one call asks the database, and duplicates wait until that has gone. A
+//! marker may be one that a crash left behind, so it never answers a call by itself. When it expires, one duplicate
+//! sets the next and asks. If that one hears "in flight", it says so in its marker, for all who were waiting by then.
+
+use std::time::{Duration, Instant};
+
+use idem_core::cache_entry::Marker;
+use idem_core::retry::Backoff;
+use idem_core::{ErrorKind, random};
+
+use super::call::{CallState, Spec, Stage};
+use crate::cache::attached::{AttachedCache, Found, MARKER_TTL};
+use crate::context::CallContext;
+use crate::driver::mode::Mode;
+use crate::error::Error;
+use crate::keys::schema;
+use crate::store::Store;
+use crate::transaction::state::Transaction;
+
+/// How long a call waits for one marker to go, and how long it stays at the gate once its `wait` has passed.
+const MAX_DELAY: Duration = MARKER_TTL.checked_add(Duration::from_millis(250)).unwrap();
+
+pub(super) struct CacheVisit<'a> {
+    cache: &'a AttachedCache,
+    started: Instant,
+    /// The cache key and the token of the marker that this call has set, until the database has answered.
+    own_marker: Option<(String, i64)>,
+    /// The marker that was there when the call came. What it says may be from before that.
+    first_token: Option<i64>,
+    is_unusable: bool,
+}
+
+impl<'a> CacheVisit<'a> {
+    /// A run of steps has its own way to use the cache.
+    pub(super) fn start(spec: &'a Spec, calls: &[CallState]) -> Option<Self> {
+        let cache = spec.store.cache.as_deref()?;
+        let may_use = matches!(calls, [CallState { record: Some(_), .. }])
+            && !spec.options.has_steps
+            && is_allowed_here();
+        may_use.then(|| Self {
+            cache,
+            started: Instant::now(),
+            own_marker: None,
+            first_token: None,
+            is_unusable: false,
+        })
+    }
+
+    /// Answers the call, or returns once it is its turn to ask the database.
+    pub(super) async fn ask(&mut self, mode: Mode, spec: &Spec, call: &mut CallState) {
+        let Some(record) = call.record.as_ref().filter(|_| !self.is_unusable) else { return };
+        let Some(key) = self.cache.key(&record.address) else { return };
+        let token = self.cache.cache.is_gate().then(random::positive).and_then(Result::ok);
+        let (mut backoff, mut last) = (Backoff::new(Duration::MAX), None);
+        let answer = loop {
+            let own = token.map(|token| Marker { token, is_in_flight: false });
+            let marker = match self.cache.get(mode, &key, record, own).await {
+                Found::Replay(stored) => break Some(Ok(stored)),
+                Found::Marker(marker) => marker,
+                Found::Nothing => {
+                    self.own_marker = token.map(|token| (key, token));
+                    break None;
+                }
+                Found::Unusable => {
+                    self.is_unusable = true;
+                    break None;
+                }
+            };
+            let overdue = self.started.elapsed().checked_sub(spec.options.wait);
+            if marker.token != *self.first_token.get_or_insert(marker.token)
+                && marker.is_in_flight
+                && overdue.is_some()
+            {
+                break Some(Err(Error::of(ErrorKind::InFlight)));
+            }
+            last.take_if(|(token, _)| *token != marker.token);
+            let (_, since) = last.get_or_insert_with(|| (marker.token, Instant::now()));
+            if since.elapsed().max(overdue.unwrap_or_default()) >= MAX_DELAY {
+                self.is_unusable = true;
+                break None;
+            }
+            mode.pause(backoff.next_pause()).await;
+        };
+        match answer {
+            Some(answer) => call.answer_with(answer),
+            // The time at the gate counts towards `wait`.
+            None if self.first_token.is_some() => call.retry(spec).started_at(self.started),
+            None => {}
+        }
+    }
+
+    /// Stores the record that the round has committed or found. Without one, it deals with the call's marker.
+    pub(super) async fn tell(&mut self, mode: Mode, spec: &Spec, call: &mut CallState) {
+        let own_marker = self.own_marker.take();
+        if let (Some(record), Some(committed)) = (&call.record, call.committed.take())
+            && self.cache.set(mode, record, &committed, self.started, spec.store.cache_max_age).await
+        {
+            return;
+        }
+        let Some((key, token)) = own_marker else { return };
+        let is_in_flight = match call.stage {
+            Stage::Waiting(_) => call.retry(spec).has_rival(),
+            _ => call.error().is_some_and(|error| error.kind() == ErrorKind::InFlight),
+        };
+        if is_in_flight {
+            self.first_token.get_or_insert(0);
+            self.cache.set_marker(mode, &key, Marker { token, is_in_flight }).await;
+        } else {
+            self.cache.remove(mode, &key).await;
+        }
+    }
+}
+
+/// Inside another call's body, a `Joined` pool would lend a connection that is in a transaction.
+pub(crate) fn is_allowed_here() -> bool {
+    CallContext::current().is_empty()
+}
+
+/// Has the store's cache learn which table it serves, if that is due. No transaction may be open.
+pub(crate) async fn check_table_id(tx: &mut Transaction<'_>, store: &Store) -> Result<(), Error> {
+    if let Some(cache) = store.cache.as_ref().filter(|cache| cache.needs_table_id()) {
+        cache.set_table_id(schema::table_id(tx, store.valid_table()?).await?);
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! A guess of whether a call will be a replay. If so it reads before it claims, and is answered in one round trip.
+//!
+//! A wrong guess costs only time. So the tables are of a fixed size, and keys that share a place overwrite each other.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+
+use idem_core::address::Address;
+use idem_core::retry::Obstacle;
+
+use crate::keys::rows::Claim;
+
+/// A part of the hash of each key that this process has claimed or replayed lately.
+static RECENT_KEYS: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; 1 << 14];
+/// For each operation, the share of its latest calls that were replays, out of 255. This covers other nodes' keys.
+static REPLAY_SHARES: [AtomicU8; 1 << 10] = [const { AtomicU8::new(0) }; 1 << 10];
+
+pub(super) fn is_likely(address: &Address) -> bool {
+    let (place, hash) = recent_key(address);
+    place.load(Relaxed) == hash || replay_share(address).load(Relaxed) > u8::MAX / 2
+}
+
+pub(super) fn note(address: &Address, claim: &Claim) {
+    let ((place, hash), share) = (recent_key(address), replay_share(address));
+    let is_replay = match claim {
+        Claim::Won => false,
+        Claim::Lost(Obstacle::Record(_)) => true,
+        Claim::Lost(_) => return,
+    };
+    // The replay of a recent key was foreseen, so it is no reason for other keys to read first.
+    if place.swap(hash, Relaxed) != hash {
+        let rest = share.load(Relaxed) / 4 * 3;
+        share.store(if is_replay { rest + u8::MAX / 4 } else { rest }, Relaxed);
+    }
+}
+
+#[allow(clippy::cast_possible_truncation)]
+fn recent_key(address: &Address) -> (&'static AtomicU32, u32) {
+    let hash = hash_of(address);
+    (&RECENT_KEYS[hash as usize % RECENT_KEYS.len()], (hash >> 32) as u32)
+}
+
+#[allow(clippy::cast_possible_truncation)]
+fn replay_share(address: &Address) -> &'static AtomicU8 {
+    &REPLAY_SHARES[hash_of(&address.operation) as usize % REPLAY_SHARES.len()]
+}
+
+fn hash_of(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}

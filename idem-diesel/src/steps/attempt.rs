@@ -1,0 +1,248 @@
+//! One attempt at a run: which steps are recorded, which may start, and why no more may. It knows no result's type.
+//!
+//! A run's first commit claims its key through the protocol, and leaves a record of the kind `steps`. Each later
+//! `transaction` is a call without a key. Both end with a `Save`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::encryption::Place;
+use idem_core::new_record::NewRecord;
+use idem_core::record::{RecordKind, Stored};
+use idem_core::retry::Retry;
+
+use super::handover::{Handover, Stage};
+use super::observe;
+use super::rows::{ParkReason, StepKind, StepRow};
+use super::take::Taken;
+use super::writes::{NewRun, Ownership, Release, Save};
+use crate::error::Error;
+use crate::protocol::call::{CallState, Ending, Sharing, Spec};
+use crate::transaction::dyn_pool::DynPool;
+use crate::worker::jobs::error_text;
+
+const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// Stripe's, and the shortest that is common.
+const DEFAULT_DOWNSTREAM_TTL: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Gives the lease up from a destructor.
+pub(super) type ReleaseOnDrop<'a> = &'a (dyn Fn(Release) + Sync);
+
+pub(super) struct Attempt<'a> {
+    pub(super) spec: &'a Spec,
+    pub(super) pool: &'a dyn DynPool,
+    pub(super) release_on_drop: ReleaseOnDrop<'a>,
+    pub(super) record: NewRecord,
+    pub(super) ownership: Ownership,
+    /// What the first commit inserts. It is `None` once the run exists.
+    pub(super) new_run: Option<NewRun>,
+    /// Whether the database may have us as the run's owner.
+    pub(super) may_own: bool,
+    pub(super) handover: Option<Arc<Handover>>,
+    /// The clock of `wait`.
+    pub(super) retry: Retry,
+    pub(super) progress: Progress,
+    /// Why no further step may start.
+    pub(super) stop: Option<Stop>,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    /// What earlier attempts have recorded, and this one has not reached yet.
+    pub(super) ahead: BTreeMap<String, Recorded>,
+    reached: BTreeSet<String>,
+    /// How many rows the run has.
+    saved: i64,
+    /// Results of calls, which wait for the next commit.
+    unsaved: Vec<StepRow>,
+    /// When the open call's key may be forgotten, if that can be counted.
+    call_expires_at: Option<Instant>,
+    /// A step that has begun and not ended was dropped, or has panicked.
+    pub(super) is_in_step: bool,
+    /// The body has acted on what the run had recorded, so it cannot go on with another attempt's steps.
+    pub(super) is_decided: bool,
+}
+
+pub(super) enum Recorded {
+    Request(Vec<u8>),
+    Result(Stored),
+}
+
+pub(super) enum Stop {
+    /// A step has returned an error that is not final. This is its text.
+    Failed(String),
+    Refused(Error),
+    Parked(ParkReason),
+    /// Another attempt has finished the run.
+    Replayed(Stored),
+}
+
+impl Stop {
+    /// What a step gets in place of running.
+    pub(super) fn error(&self) -> Error {
+        match self {
+            Self::Failed(_) => Error::of(ErrorKind::StepFailed),
+            Self::Refused(error) => error.clone(),
+            Self::Parked(reason) => parked_error(reason.word()),
+            Self::Replayed(_) => Error::of(ErrorKind::RunLost),
+        }
+    }
+}
+
+pub(super) fn parked_error(reason: &str) -> Error {
+    Error::of(Cause::new(ErrorKind::RunParked, reason))
+}
+
+impl Attempt<'_> {
+    pub(super) fn lease(&self) -> Duration {
+        self.spec.options.lease.unwrap_or(DEFAULT_LEASE)
+    }
+
+    /// Stops the attempt, unless it has stopped already. Returns the error of the first cause.
+    pub(super) fn stop(&mut self, stop: Stop) -> Error {
+        self.stop.get_or_insert(stop).error().during(&self.spec.name.text)
+    }
+
+    pub(super) fn refuse(&mut self, error: Error) -> Error {
+        self.stop(Stop::Refused(error))
+    }
+
+    /// Goes on from what another attempt has recorded.
+    pub(super) fn resume(&mut self, taken: &Taken) -> Result<(), Error> {
+        (self.ownership, self.new_run, self.may_own) = (taken.ownership.clone(), None, true);
+        let downstream_ttl = self.spec.options.downstream_ttl.unwrap_or(DEFAULT_DOWNSTREAM_TTL);
+        self.progress.call_expires_at =
+            Instant::now().checked_add(downstream_ttl.saturating_sub(taken.call_age()));
+        for step in &taken.steps {
+            let response = step.decrypt(&self.ownership.run, &self.spec.store.encryption)?;
+            let recorded = match StepKind::from_word(&step.kind) {
+                StepKind::Request => Recorded::Request(response),
+                StepKind::Value => Recorded::Result(Stored { kind: RecordKind::Value, response }),
+                StepKind::Error => Recorded::Result(Stored { kind: RecordKind::Error, response }),
+                StepKind::Unknown => return Err(Error::of(ErrorKind::UnknownFormat)),
+            };
+            self.progress.ahead.insert(step.name.clone(), recorded);
+            self.progress.saved = step.position + 1;
+        }
+        Ok(())
+    }
+
+    /// Fails if the attempt has stopped.
+    pub(super) fn check_running(&mut self) -> Result<(), Error> {
+        if self.progress.is_in_step || self.stop.is_some() {
+            return Err(self.stop(Stop::Failed("a step was dropped, or has panicked".into())));
+        }
+        Ok(())
+    }
+
+    /// Begins the step with this canonical name, and returns that.
+    pub(super) fn begin_step(&mut self, name: Result<String, Error>) -> Result<String, Error> {
+        self.check_running()?;
+        let name = name.map_err(|error| self.refuse(error))?;
+        if !self.progress.reached.insert(name.clone()) {
+            return Err(self.refuse(Error::of(ErrorKind::StepRepeated)));
+        }
+        self.progress.is_in_step = true;
+        Ok(name)
+    }
+
+    pub(super) fn end_step(&mut self, outcome: &'static str) {
+        self.progress.is_in_step = false;
+        observe::step(&self.spec.name.text, outcome);
+    }
+
+    /// What is recorded of the step. A new step must not start while a recorded one is still ahead.
+    pub(super) fn take_recorded(&mut self, name: &str) -> Result<Option<Recorded>, Error> {
+        match self.progress.ahead.remove(name) {
+            None if !self.progress.ahead.is_empty() => Err(self.stop(Stop::Parked(ParkReason::StepsChanged))),
+            Some(Recorded::Request(_))
+                if self.progress.call_expires_at.is_some_and(|at| at <= Instant::now()) =>
+            {
+                Err(self.stop(Stop::Parked(ParkReason::CallExpired)))
+            }
+            recorded => Ok(recorded),
+        }
+    }
+
+    /// Passes a step's recorded result by.
+    pub(super) fn skip(&mut self, name: Result<String, Error>) {
+        self.progress.is_decided = true;
+        if let Ok(name) = name
+            && let Some(Recorded::Result(_)) = self.progress.ahead.get(&name)
+        {
+            self.progress.ahead.remove(&name);
+        }
+    }
+
+    /// The protocol's call for the next commit. Only the first has a key.
+    pub(super) fn next_call(&mut self) -> CallState {
+        self.may_own = true;
+        CallState::with_record(Ok(self.new_run.as_ref().map(|_| self.record.clone())), Sharing::Nothing)
+    }
+
+    /// The next row of the run.
+    pub(super) fn new_row(&self, name: &str, kind: StepKind, json: Vec<u8>) -> Result<StepRow, Error> {
+        let position = self.progress.unsaved.last().map_or(self.progress.saved, |last| last.position + 1);
+        let (encryption, kind) = (&self.spec.store.encryption, kind.word());
+        let place = Place::Step { run: &self.ownership.run, position, name, kind };
+        let content = encryption.encrypt(place, json).map_err(Error::of)?;
+        Ok(StepRow { position, name: name.into(), kind: kind.into(), version: encryption.version(), content })
+    }
+
+    /// Keeps a call's result for the next commit.
+    pub(super) fn save_later(&mut self, row: StepRow) {
+        self.progress.unsaved.push(row);
+    }
+
+    /// Records the results that are waiting, and `row`.
+    pub(super) fn save(&self, row: Option<StepRow>) -> Save {
+        Save {
+            store: self.spec.store.clone(),
+            ownership: self.ownership.clone(),
+            lease: self.lease(),
+            new_run: self.new_run.clone(),
+            steps: self.progress.unsaved.iter().cloned().chain(row).collect(),
+        }
+    }
+
+    /// Has the protocol's transaction end with `save`.
+    pub(super) fn ending(&self, keeps_writes: bool, row: StepRow) -> Ending {
+        let stored = Stored { kind: RecordKind::Steps, response: self.ownership.run.clone().into() };
+        Ending { keeps_writes, stored: Some(stored), last_write: Some(Box::new(self.save(Some(row)))) }
+    }
+
+    /// Notes that a `save` with a new row has committed.
+    pub(super) fn note_saved(&mut self) {
+        let Progress { unsaved, saved, .. } = &mut self.progress;
+        *saved = std::mem::take(unsaved).last().map_or(*saved, |last| last.position + 1) + 1;
+        self.new_run = None;
+    }
+
+    /// What is left to write, unless the run has finished or was never ours.
+    pub(super) fn owed_release(&self) -> Option<Release> {
+        let (last_error, parked) = match &self.stop {
+            _ if !self.may_own => return None,
+            Some(Stop::Failed(text)) => (Some(text.clone()), None),
+            Some(Stop::Parked(reason)) => (None, Some(*reason)),
+            Some(stop) => (Some(error_text(stop.error().to_string())), None),
+            None => (Some("the function was dropped, or has panicked".into()), None),
+        };
+        Some(Release {
+            unsaved: self.progress.unsaved.clone(),
+            ..Release::new(self.ownership.clone(), last_error, parked)
+        })
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        match (self.owed_release(), &self.handover) {
+            (Some(release), Some(handover)) => drop(handover.replace(Stage::Unfinished(release))),
+            (None, Some(handover)) => drop(handover.replace(Stage::Finished)),
+            (Some(release), None) => (self.release_on_drop)(release),
+            (None, None) => {}
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The start and the end of a function's attempt, which sync and async share.
+
+use std::fmt::Debug;
+
+use idem_core::record::Stored;
+
+use super::attempt::{Attempt, Stop};
+use super::observe;
+use super::open::Round;
+use super::results::ErrorCodec;
+use super::rows::ParkReason;
+use super::writes::{self, Release};
+use crate::error::Error;
+use crate::operation::builder::{Fallible, FromIdemError, Operation};
+use crate::operation::observe::Observer;
+use crate::protocol::call::{Ending, Spec};
+use crate::transaction::dyn_pool::DynPool;
+
+impl<R: Fallible<Error: FromIdemError + Debug>> Operation<'_, R> {
+    pub(super) fn spec_of_steps(&self) -> Spec {
+        let mut spec = self.spec.clone();
+        spec.options.has_steps = true;
+        spec
+    }
+
+    /// Ends the attempt, and gives what its caller gets. `result` is the function's, if that has run.
+    pub(super) async fn end_attempt(
+        &self,
+        mut observer: Observer<'_>,
+        mut attempt: Attempt<'_>,
+        result: Option<R>,
+    ) -> R {
+        let (mut own_error, mut finished) = (None, None);
+        if let Some(result) = result {
+            match self.codec.encode(result, self.spec.store.limits().max_stored_bytes) {
+                (Ok(result), Ending { stored: Some(stored), .. }) => {
+                    finished = attempt.finish(stored).await.ok().map(|()| result);
+                }
+                (Ok(result), _) => {
+                    attempt.stop(Stop::Failed(
+                        result.error().map(|error| self.codec.describe(error)).unwrap_or_default(),
+                    ));
+                    own_error = Some(result);
+                }
+                (Err(error), _) => drop(attempt.refuse(error)),
+            }
+        }
+        attempt.release().await;
+        // Once the attempt has stopped, the run is still open. So its caller must not get a result that reads as final.
+        let answer = match (&attempt.stop, own_error.or(finished)) {
+            (None | Some(Stop::Failed(_)), Some(result)) => {
+                observer.note_run(result.error().is_some());
+                Ok(result)
+            }
+            (Some(Stop::Replayed(stored)), _) => {
+                observer.note_replay();
+                self.codec.decode(stored)
+            }
+            _ => Err(attempt.stop(Stop::Failed(String::new()))),
+        };
+        answer.unwrap_or_else(|error| self.refusal(observer, error))
+    }
+
+    pub(super) fn refusal(&self, mut observer: Observer<'_>, error: Error) -> R {
+        (self.codec.from_error)(observer.note_error(error))
+    }
+}
+
+impl Attempt<'_> {
+    /// Makes `stored` the key's record. If that fails, the attempt has stopped.
+    async fn finish(&mut self, mut stored: Stored) -> Result<(), Error> {
+        self.check_running()?;
+        self.progress.is_decided = true;
+        if !self.progress.ahead.is_empty() {
+            return Err(self.stop(Stop::Parked(ParkReason::StepsChanged)));
+        }
+        if self.new_run.is_some() {
+            let ending = || Ending { keeps_writes: true, stored: Some(stored.clone()), last_write: None };
+            while self.claim_with(ending()).await? == Round::Again {}
+            return Ok(());
+        }
+        let finished = async {
+            self.record.encrypt(&mut stored).map_err(Error::of)?;
+            let (store, ownership, record, stored) =
+                (&self.spec.store, &self.ownership, &self.record, &stored);
+            let busy_timeout = store.limits().busy_timeout;
+            self.pool
+                .in_own(busy_timeout, |tx, _| Box::pin(writes::finish(tx, store, ownership, record, stored)))
+                .await
+        };
+        finished.await.map_err(|error| self.refuse(error))?;
+        self.may_own = false;
+        Ok(())
+    }
+
+    /// Gives the lease up, unless that is the completer's to do.
+    async fn release(&mut self) {
+        if let Some(owed) = self.owed_release().filter(|_| self.handover.is_none()) {
+            release(self.pool, self.spec, &owed).await;
+            self.may_own = false;
+        }
+    }
+}
+
+/// If this fails, the lease lapses by itself.
+pub(super) async fn release(pool: &dyn DynPool, spec: &Spec, release: &Release) {
+    let released = pool.with(|tx, _| Box::pin(release.commit(tx, &spec.store))).await;
+    if let (Ok(true), Some(reason)) = (released, release.parked) {
+        observe::parked(&spec.name.text, &release.ownership.run, reason);
+    }
+}

@@ -1,0 +1,247 @@
+//! How an attempt gets its run: from the completer, from an earlier owner, or new with its first commit.
+
+use std::slice;
+use std::time::Instant;
+
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::encryption::Place;
+use idem_core::new_record::NewRecord;
+use idem_core::record::{FoundRecord, RecordKind, Stored};
+use idem_core::retry::Retry;
+use idem_core::{Identity, identity, random};
+
+use super::attempt::{Attempt, Progress, ReleaseOnDrop, Stop, parked_error};
+use super::handover::{Handover, Stage};
+use super::rows::ParkReason;
+use super::take::{self, Taken};
+use super::writes::{NewRun, Ownership, Release};
+use crate::cache::attached::Found;
+use crate::error::Error;
+use crate::keys::claims;
+use crate::protocol::cached;
+use crate::protocol::call::{CallState, Ending, Spec};
+use crate::protocol::rounds::Rounds;
+use crate::transaction::dyn_pool::DynPool;
+use crate::transaction::state::Transaction;
+
+/// What came of a commit that may have had to claim the key.
+#[derive(PartialEq, Eq)]
+pub(super) enum Round {
+    /// It ended as its `Ending` asked.
+    Settled,
+    /// Another attempt had the key, and nothing ran. The step is to start over, as it may be recorded by now.
+    Again,
+}
+
+impl<'a> Attempt<'a> {
+    /// Starts an attempt. It has stopped already if its function is not to run.
+    pub(super) async fn open(
+        spec: &'a Spec,
+        pool: &'a dyn DynPool,
+        release_on_drop: ReleaseOnDrop<'a>,
+        identity: Identity,
+    ) -> Result<Self, Error> {
+        let attempt = Self::new(spec, pool, release_on_drop, identity);
+        if let Some(handover) = Handover::current() {
+            let taken = handover.accept().ok_or_else(|| Error::of(ErrorKind::RunLost))?;
+            let is_same_run = |attempt: &Self| {
+                attempt.record.address == handover.address
+                    && !attempt
+                        .record
+                        .replay(handover.record.clone(), false)
+                        .is_err_and(|cause| cause.kind == ErrorKind::Mismatch)
+            };
+            let Some(mut attempt) = attempt.ok().filter(is_same_run) else {
+                let reason = ParkReason::ArgumentsChanged;
+                handover.replace(Stage::Unfinished(Release::new(taken.ownership, None, Some(reason))));
+                return Err(parked_error(reason.word()));
+            };
+            let comparable = attempt.record.replay(handover.record.clone(), false).map_err(Error::of);
+            attempt.handover = Some(handover);
+            if let Err(error) = attempt.resume(&taken).and(comparable) {
+                attempt.refuse(error);
+            }
+            return Ok(attempt);
+        }
+        let mut attempt = attempt?;
+        if let Err(error) = attempt.look_for_run().await {
+            attempt.refuse(error);
+        }
+        Ok(attempt)
+    }
+
+    fn new(
+        spec: &'a Spec,
+        pool: &'a dyn DynPool,
+        release_on_drop: ReleaseOnDrop<'a>,
+        identity: Identity,
+    ) -> Result<Self, Error> {
+        let (arguments, limits) = (identity::stored_arguments(&identity), spec.store.limits());
+        let record = spec.new_record(identity)?.ok_or_else(|| Error::of(ErrorKind::MissingKey))?;
+        let arguments = arguments.ok_or_else(|| Error::of(ErrorKind::ArgumentsNotStored))?;
+        if arguments.len() > limits.max_stored_bytes {
+            let detail =
+                format!("a run stores its arguments, and the limit is {} bytes", limits.max_stored_bytes);
+            return Err(Error::of(Cause::new(ErrorKind::RequestTooLarge, detail)));
+        }
+        let (run, owner) = (random::nonce().map_err(Error::of)?, random::positive().map_err(Error::of)?);
+        let arguments = spec
+            .store
+            .encryption
+            .encrypt(Place::Arguments { run: &run }, arguments.into())
+            .map_err(Error::of)?;
+        Ok(Self {
+            spec,
+            pool,
+            release_on_drop,
+            ownership: Ownership { run, owner },
+            new_run: Some(NewRun {
+                address: record.address.clone(),
+                ttl: record.ttl,
+                version: record.version,
+                arguments,
+            }),
+            record,
+            may_own: false,
+            handover: None,
+            retry: Retry::new(spec.options.wait, limits.busy_timeout),
+            progress: Progress::default(),
+            stop: None,
+        })
+    }
+
+    /// Replays a run that has finished, or takes up one that is open, or finds that there is none.
+    async fn look_for_run(&mut self) -> Result<(), Error> {
+        while let Some(stored) = self.read_record().await? {
+            if self.meet(stored).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_record(&self) -> Result<Option<Stored>, Error> {
+        let (spec, record, mode, started) = (self.spec, &self.record, self.pool.mode(), Instant::now());
+        let cache = spec.store.cache.as_deref().filter(|_| cached::is_allowed_here());
+        if let Some((cache, key)) = cache.and_then(|cache| Some((cache, cache.key(&record.address)?)))
+            && let Found::Replay(stored) = cache.get(mode, &key, record, None).await
+        {
+            return Ok(Some(stored));
+        }
+        let Some((found, is_committed)) = self.pool.with(|tx, _| Box::pin(read(tx, spec, record))).await?
+        else {
+            return Ok(None);
+        };
+        if let Some(cache) = cache.filter(|_| is_committed) {
+            cache.set(mode, record, &found, started, spec.store.cache_max_age).await;
+        }
+        record.replay(found, false).map_err(Error::of)
+    }
+
+    /// Deals with a record that another attempt has left. Returns `false` after a pause, if that one still has the run.
+    async fn meet(&mut self, stored: Stored) -> Result<bool, Error> {
+        if stored.kind != RecordKind::Steps {
+            return Err(self.stop(Stop::Replayed(stored)));
+        }
+        if !self.progress.is_decided {
+            let run = String::from_utf8_lossy(&stored.response).into_owned();
+            // If this is dropped or its commit's answer is lost, the run may be ours all the same.
+            let own_run = std::mem::replace(&mut self.ownership.run, run);
+            self.may_own = true;
+            if let Some(taken) = self.take_over().await? {
+                return self.resume(&taken).map(|()| true);
+            }
+            (self.ownership.run, self.may_own) = (own_run, false);
+        }
+        self.pool.mode().pause(self.retry.wait_for_rival().map_err(Error::of)?).await;
+        Ok(false)
+    }
+
+    async fn take_over(&self) -> Result<Option<Taken>, Error> {
+        let (store, Ownership { run, owner }, lease) = (&self.spec.store, &self.ownership, self.lease());
+        let table = store.valid_table()?;
+        let take = self.pool.in_own(store.limits().busy_timeout, |tx, _| {
+            Box::pin(async move {
+                let Some(run) = take::try_lock(tx, table, run).await? else { return Ok(None) };
+                match &run.parked {
+                    Some(reason) => Err(parked_error(reason)),
+                    None if run.has_owner && !run.is_due => Ok(None),
+                    // A caller's retry counts as an attempt only after a crash.
+                    None => {
+                        take::take(tx, table, &run, *owner, lease, run.attempts + i64::from(run.has_owner))
+                            .await
+                            .map(Some)
+                    }
+                }
+            })
+        });
+        take.await
+    }
+
+    /// Takes the protocol's call once its rounds have ended.
+    pub(super) async fn after_round(&mut self, call: CallState) -> Result<Round, Error> {
+        self.may_own = self.new_run.is_none();
+        if call.is_settled() {
+            return Ok(Round::Settled);
+        }
+        let met = match call.into_answer() {
+            Ok(stored) => self.meet(stored).await,
+            Err(error) => {
+                self.may_own |= error.kind() == ErrorKind::OutcomeUnknown;
+                Err(error)
+            }
+        };
+        met.map(|_| Round::Again).map_err(|error| self.refuse(error))
+    }
+
+    /// Claims the key in a transaction that has no body.
+    pub(super) async fn claim_with(&mut self, ending: Ending) -> Result<Round, Error> {
+        let (mut call, mut ending) = (self.next_call(), Some(ending));
+        let mut rounds = Rounds::new(self.spec, slice::from_mut(&mut call));
+        while let Some(pause) = rounds.next_pause() {
+            self.pool.mode().pause(pause).await;
+            let (open, ending) = (&mut rounds, &mut ending);
+            let round = self.pool.with(|mut tx, _| {
+                Box::pin(async move {
+                    open.claim(tx.reborrow()).await;
+                    if open.calls_to_run().next().is_some() {
+                        open.finish(tx, ending.take().into_iter().collect()).await;
+                    }
+                    Ok(())
+                })
+            });
+            if let Err(error) = round.await {
+                rounds.refuse_waiting(&error);
+            }
+        }
+        drop(rounds);
+        self.after_round(call).await
+    }
+}
+
+/// The key's record, and whether it is known to have committed.
+async fn read(
+    mut tx: Transaction<'_>,
+    spec: &Spec,
+    record: &NewRecord,
+) -> Result<Option<(FoundRecord, bool)>, Error> {
+    let table = spec.store.valid_table()?;
+    tx.read_outer_depth().await?;
+    if tx.is_inside_callers() {
+        return Err(Error::of(ErrorKind::StepsInTransaction));
+    }
+    // Only a test's transaction is left, which a read must not end.
+    if tx.is_nested() {
+        return Ok(crate::keys::records::lookup(&mut tx, table, &record.address)
+            .await?
+            .map(|row| (row.into_found(), false)));
+    }
+    let is_table_known = cached::check_table_id(&mut tx, &spec.store).await.is_ok();
+    let found = claims::read(&mut tx, table, &record.address).await;
+    tx.rollback().await?;
+    match found {
+        // The first step's claim finds out who has the lock.
+        Err(error) if error.contention().is_some() => Ok(None),
+        found => Ok(found?.map(|found| (found, is_table_known))),
+    }
+}

@@ -1,0 +1,30 @@
+-- PostgreSQL does in one statement what `shared.sql` does in several. Each divides by zero unless the run is still ours,
+-- as the COMMIT may be on its way.
+
+-- name: save
+-- `insert_run` or `renew`, and `insert_step`. Only a new run has a version, so a row that is inserted in place of a
+-- deleted one has version 0. `ON CONFLICT` always uses the primary key, whatever plan is cached.
+WITH run AS (
+    INSERT INTO $idem_runs AS old
+        (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments)
+    VALUES ($run, $scope, $operation, $key, $now, $ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments)
+    ON CONFLICT (id) DO UPDATE SET lease = excluded.lease, due_at = excluded.due_at,
+        called_at = CASE WHEN $has_request = 1 THEN excluded.called_at ELSE old.called_at END
+    WHERE old.owner = excluded.owner
+    RETURNING version
+), steps AS (
+    INSERT INTO $idem_steps (run_id, position, name, kind, version, content)
+    SELECT $run, step.* FROM run, unnest($positions, $names, $kinds, $versions, $contents) AS step
+)
+SELECT 1 / count(*) FROM run WHERE version <> 0;
+
+-- name: finish
+-- `delete_run`, `delete_steps`, and the table of keys' `end_run`, which goes in place of the word in the middle.
+WITH run AS (
+    DELETE FROM $idem_runs WHERE id = $run AND owner = $owner RETURNING id
+), steps AS (
+    DELETE FROM $idem_steps WHERE run_id = (SELECT id FROM run)
+), record AS (
+    $statement AND EXISTS (SELECT FROM run) RETURNING 1
+)
+SELECT 1 / count(*) FROM record;

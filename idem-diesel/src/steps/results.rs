@@ -1,0 +1,249 @@
+//! The part of a step that knows its types, and that sync and async share.
+
+use std::fmt::Debug;
+
+use idem_core::cause::{Cause, ErrorKind};
+use idem_core::outcome::{self, Storable};
+use idem_core::record::{RecordKind, Stored};
+use idem_core::{call, canonical};
+use serde::Serialize;
+
+use super::attempt::{Attempt, Recorded, Stop};
+use super::open::Round;
+use super::rows::{ParkReason, StepKind, StepRow};
+use crate::error::Error;
+use crate::operation::builder::{self, Fallible, FromIdemError};
+use crate::operation::codec::Codec;
+use crate::protocol::call::{CallState, Ending};
+use crate::worker::jobs::error_text;
+
+/// A step's errors are those of its function, so that function's codec stores them.
+pub(super) trait ErrorCodec<E>: Sync {
+    fn encode_error(&self, error: E, max_bytes: usize) -> (Result<E, Error>, Ending);
+    fn decode_error(&self, stored: &Stored) -> Result<E, Error>;
+    fn convert(&self, error: Error) -> E;
+    fn describe(&self, error: &E) -> String;
+}
+
+impl<R: Fallible<Error: FromIdemError + Debug>> ErrorCodec<R::Error> for Codec<'_, R> {
+    fn encode_error(&self, error: R::Error, max_bytes: usize) -> (Result<R::Error, Error>, Ending) {
+        let (result, ending) = self.encode(R::from_result(Err(error)), max_bytes);
+        (result.and_then(only_error), ending)
+    }
+
+    fn decode_error(&self, stored: &Stored) -> Result<R::Error, Error> {
+        self.decode(stored).and_then(only_error)
+    }
+
+    fn convert(&self, error: Error) -> R::Error {
+        builder::convert(error)
+    }
+
+    fn describe(&self, error: &R::Error) -> String {
+        error_text(format!("{error:?}"))
+    }
+}
+
+fn only_error<R: Fallible>(result: R) -> Result<R::Error, Error> {
+    result.into_result().err().ok_or_else(|| Error::of(ErrorKind::RecordUndecodable))
+}
+
+/// A step's own result, inside that of idem's work around it.
+pub(super) type StepResult<T, E> = Result<Result<T, E>, Error>;
+
+/// What a step's closure has returned, and whether the run records it.
+pub(super) struct Returned<T, E> {
+    result: StepResult<T, E>,
+    is_recorded: bool,
+}
+
+/// What a `call` does next.
+pub(super) enum CallStart<Q, T, E> {
+    /// Sends this request under this key.
+    Send(String, Q),
+    Recorded(Result<T, E>),
+}
+
+pub(super) struct TypedAttempt<'a, E> {
+    pub(super) attempt: Attempt<'a>,
+    pub(super) errors: &'a dyn ErrorCodec<E>,
+}
+
+/// A step's name as canonical text.
+pub(super) fn step_name(name: &impl Serialize) -> Result<String, Error> {
+    let name = canonical::key(name).and_then(|name| name.ok_or(ErrorKind::EmptyKey));
+    name.map_err(|kind| Error::of(Cause::new(kind, "it is a step's name")))
+}
+
+impl<E> TypedAttempt<'_, E> {
+    /// What the function's code gets of a step.
+    pub(super) fn flatten<T>(&mut self, result: StepResult<T, E>) -> Result<T, E> {
+        result.unwrap_or_else(|error| Err(self.errors.convert(self.attempt.refuse(error))))
+    }
+
+    /// The result of a `transaction` that an earlier attempt has run.
+    pub(super) fn recorded_transaction<T: Storable>(
+        &mut self,
+        name: &str,
+    ) -> Result<Option<Result<T, E>>, Error> {
+        match self.attempt.take_recorded(name)? {
+            None => Ok(None),
+            Some(Recorded::Result(stored)) => self.replay(&stored).map(Some),
+            Some(Recorded::Request(_)) => Err(self.attempt.stop(Stop::Parked(ParkReason::StepsChanged))),
+        }
+    }
+
+    /// Keeps what a `transaction` has returned in `kept`, until its commit has ended.
+    pub(super) fn encode_transaction<T: Storable>(
+        &self,
+        name: &str,
+        result: Result<T, E>,
+        kept: &mut Option<Returned<T, E>>,
+    ) -> Vec<Ending> {
+        let (returned, row) = self.encode(name, result);
+        *kept = Some(returned);
+        vec![row.map_or(Ending::RELEASE, |(row, keeps_writes)| self.attempt.ending(keeps_writes, row))]
+    }
+
+    /// The result of a `transaction` whose rounds have ended, or `None` if it is to start over.
+    pub(super) async fn after_transaction<T>(
+        &mut self,
+        call: CallState,
+        returned: Option<Returned<T, E>>,
+    ) -> Result<Option<Result<T, E>>, Error> {
+        let (Round::Settled, Some(returned)) = (self.attempt.after_round(call).await?, returned) else {
+            return Ok(None);
+        };
+        if returned.is_recorded {
+            self.attempt.note_saved();
+        }
+        self.end(returned).map(Some)
+    }
+
+    /// Commits a call's request, unless an earlier attempt has. Either way that commit shows that the run is ours.
+    pub(super) async fn start_call<Q: Storable, T: Storable>(
+        &mut self,
+        name: Result<String, Error>,
+        request: Q,
+    ) -> Result<(String, CallStart<Q, T, E>), Error> {
+        let name = self.attempt.begin_step(name)?;
+        let json = outcome::store(request, self.max_bytes()).map_err(Error::of)?.1;
+        let start = match self.attempt.commit_request(&name, json).await? {
+            Recorded::Result(stored) => CallStart::Recorded(self.replay(&stored)?),
+            Recorded::Request(json) => {
+                let key = call::downstream_key(&self.attempt.record.address.parts(), &name);
+                CallStart::Send(key, outcome::replay(&json).map_err(Error::of)?)
+            }
+        };
+        Ok((name, start))
+    }
+
+    pub(super) fn after_call<T: Storable>(&mut self, name: &str, result: Result<T, E>) -> StepResult<T, E> {
+        let (returned, row) = self.encode(name, result);
+        if let Some((row, _)) = row {
+            self.attempt.save_later(row);
+        }
+        self.end(returned)
+    }
+
+    /// Returns the row to record, if any, and whether the step's writes stay.
+    fn encode<T: Storable>(
+        &self,
+        name: &str,
+        result: Result<T, E>,
+    ) -> (Returned<T, E>, Option<(StepRow, bool)>) {
+        let encoded = match result {
+            Ok(value) => outcome::store(value, self.max_bytes())
+                .map(|(value, json)| (Ok(value), Some((StepKind::Value, json, true))))
+                .map_err(Error::of),
+            Err(error) => {
+                let (error, Ending { keeps_writes, stored, .. }) =
+                    self.errors.encode_error(error, self.max_bytes());
+                error.map(|error| {
+                    (Err(error), stored.map(|stored| (StepKind::Error, stored.response, keeps_writes)))
+                })
+            }
+        };
+        let to_row = |(kind, json, keeps_writes)| {
+            self.attempt.new_row(name, kind, json).map(|row| (row, keeps_writes))
+        };
+        match encoded.and_then(|(result, content)| Ok((result, content.map(to_row).transpose()?))) {
+            Ok((result, row)) => (Returned { result: Ok(result), is_recorded: row.is_some() }, row),
+            Err(error) => (Returned { result: Err(error), is_recorded: false }, None),
+        }
+    }
+
+    fn end<T>(&mut self, Returned { result, is_recorded }: Returned<T, E>) -> StepResult<T, E> {
+        if let (Ok(Err(error)), false) = (&result, is_recorded) {
+            self.attempt.stop(Stop::Failed(self.errors.describe(error)));
+        }
+        self.attempt.end_step(if matches!(result, Ok(Ok(_))) { "executed" } else { "failed" });
+        result
+    }
+
+    fn replay<T: Storable>(&mut self, stored: &Stored) -> StepResult<T, E> {
+        self.attempt.end_step("replayed");
+        if stored.kind == RecordKind::Error {
+            return self.errors.decode_error(stored).map(Err);
+        }
+        outcome::replay(&stored.response).map(Ok).map_err(Error::of)
+    }
+
+    fn max_bytes(&self) -> usize {
+        self.attempt.spec.store.limits().max_stored_bytes
+    }
+}
+
+impl Attempt<'_> {
+    /// Returns what is recorded of the call once its request is.
+    async fn commit_request(&mut self, name: &str, json: Vec<u8>) -> Result<Recorded, Error> {
+        loop {
+            if let Some(recorded) = self.take_recorded(name)? {
+                if matches!(recorded, Recorded::Request(_)) {
+                    self.commit_alone(None).await?;
+                }
+                return Ok(recorded);
+            }
+            let row = self.new_row(name, StepKind::Request, json.clone())?;
+            if self.new_run.is_none() {
+                self.commit_alone(Some(row)).await?;
+            } else if self.claim_with(self.ending(true, row)).await? == Round::Again {
+                continue;
+            }
+            self.note_saved();
+            return Ok(Recorded::Request(json));
+        }
+    }
+
+    async fn commit_alone(&self, row: Option<StepRow>) -> Result<(), Error> {
+        let save = &self.save(row);
+        self.pool.with(|tx, _| Box::pin(save.commit_alone(tx))).await
+    }
+}
+
+/// Declares the methods with which code changes while runs are open, for `Steps` and `AsyncSteps`.
+macro_rules! methods_for_changes {
+    () => {
+        /// Whether an earlier attempt has recorded this step, and this one has not reached it yet.
+        ///
+        /// To rename a step, use its old name where this is true of it.
+        pub fn has_recorded(&mut self, name: impl Serialize) -> bool {
+            let progress = &mut self.typed.attempt.progress;
+            progress.is_decided = true;
+            step_name(&name).is_ok_and(|name| progress.ahead.contains_key(&name))
+        }
+
+        /// Whether an earlier attempt has gone on from here without this step.
+        ///
+        /// To add a step, run it unless this is true of it.
+        pub fn has_passed(&mut self, name: impl Serialize) -> bool {
+            !self.has_recorded(name) && !self.typed.attempt.progress.ahead.is_empty()
+        }
+
+        /// Stands in for a step that was removed. A run in which that is an open call is parked all the same.
+        pub fn skip(&mut self, name: impl Serialize) {
+            self.typed.attempt.skip(step_name(&name));
+        }
+    };
+}
+pub(super) use methods_for_changes;

@@ -1,0 +1,128 @@
+//! The rows of runs and steps.
+
+use std::fmt;
+
+use idem_core::address::Address;
+use idem_core::encryption::{Encryption, Place};
+
+use crate::error::Error;
+use crate::keys::rows::row;
+
+row! {
+    #[derive(Clone)]
+    pub(super) struct RunRow {
+        id: String,
+        scope: String,
+        operation: String,
+        key: String,
+        created_at: i64,
+        ttl: Option<i64>,
+        has_owner: bool,
+        lease: i64,
+        is_due: bool,
+        /// The microseconds since the last call's request was recorded.
+        call_age: i64,
+        attempts: i64,
+        parked: Option<String>,
+        last_error_version: Option<i64>,
+        last_error: Option<Vec<u8>>,
+        version: i64,
+        arguments: Vec<u8>,
+    }
+}
+
+impl RunRow {
+    pub(super) fn address(&self) -> Address {
+        Address { scope: self.scope.clone(), operation: self.operation.clone(), key: self.key.clone() }
+    }
+
+    /// The arguments' JSON.
+    pub(super) fn decrypt_arguments(&self, encryption: &Encryption) -> Result<Vec<u8>, Error> {
+        encryption
+            .decrypt(self.version, Place::Arguments { run: &self.id }, self.arguments.clone())
+            .map_err(Error::of)
+    }
+}
+
+row! {
+    /// A step's result, or a call's request. Rows are only added, and their positions count from 0.
+    #[derive(Clone)]
+    pub(super) struct StepRow {
+        position: i64,
+        /// Canonical text.
+        name: String,
+        kind: String,
+        version: i64,
+        content: Vec<u8>,
+    }
+}
+
+impl StepRow {
+    /// The content's JSON.
+    pub(super) fn decrypt(&self, run: &str, encryption: &Encryption) -> Result<Vec<u8>, Error> {
+        let place = Place::Step { run, position: self.position, name: &self.name, kind: &self.kind };
+        encryption.decrypt(self.version, place, self.content.clone()).map_err(Error::of)
+    }
+}
+
+/// Declares a public enum whose variants the tables spell as words.
+macro_rules! stored_as_word {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident: $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+            /// A later release wrote it.
+            Unknown,
+        }
+
+        impl $name {
+            pub(super) fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                    Self::Unknown => "unknown",
+                }
+            }
+
+            pub(super) fn from_word(word: &str) -> Self {
+                match word {
+                    $($word => Self::$variant,)*
+                    _ => Self::Unknown,
+                }
+            }
+        }
+    };
+}
+
+stored_as_word! {
+    /// What a run has recorded of a step.
+    StepKind {
+        /// A call's request, which may have been sent. The call is open until its result follows.
+        Request: "request",
+        /// The step's value.
+        Value: "value",
+        /// The step's final error.
+        Error: "error",
+    }
+}
+
+stored_as_word! {
+    /// Why a run waits for an operator.
+    ParkReason {
+        /// It has failed or crashed as often as the completer allows.
+        TooManyAttempts: "too_many_attempts",
+        /// Its stored arguments no longer decode, or no longer give its key and its fingerprint.
+        ArgumentsChanged: "arguments_changed",
+        /// The code went past a recorded step or an open call, as it does after a rename.
+        StepsChanged: "steps_changed",
+        /// A call has been open for longer than `downstream_ttl`, so sending it again could repeat its effect.
+        CallExpired: "call_expired",
+    }
+}
+
+impl fmt::Display for ParkReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.word())
+    }
+}

@@ -1,0 +1,65 @@
+-- The statements on runs and steps. `$name` is a parameter, a table, or a phrase of `driver/dialect.rs`.
+--
+-- `due_at` is when the completer may take a run: the end of its lease, or of its pause. A parked run has none.
+-- Whoever changes a run or its steps locks the run's row first.
+
+-- name: insert_run
+INSERT INTO $idem_runs (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments)
+VALUES ($run, $scope, $operation, $key, $now, $ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments);
+
+-- name: renew
+-- This is the check of ownership too.
+UPDATE $idem_runs
+SET lease = $lease, due_at = $now + $lease, called_at = CASE WHEN $has_request = 1 THEN $now ELSE called_at END
+WHERE id = $run AND owner = $owner;
+
+-- name: insert_step
+INSERT INTO $idem_steps (run_id, position, name, kind, version, content)
+VALUES ($run, $position, $name, $kind, $version, $content);
+
+-- name: count_steps
+$select count(*) FROM $idem_steps WHERE run_id = $run;
+
+-- name: steps
+$select position, name, kind, version, content FROM $idem_steps WHERE run_id = $run ORDER BY position;
+
+-- name: release
+UPDATE $idem_runs SET owner = NULL, due_at = $now + $pause, parked = $parked,
+    last_error_version = COALESCE($last_error_version, last_error_version), last_error = COALESCE($last_error, last_error)
+WHERE id = $run AND owner = $owner;
+
+-- name: runs
+-- The next three statements each go in place of the last word.
+$select id, scope, operation, idem_key, created_at, ttl, owner IS NOT NULL, lease, due_at <= $now, $now - called_at, attempts,
+    parked, last_error_version, last_error, version, arguments
+FROM $idem_runs $statement;
+
+-- name: unless_locked
+WHERE id = $run $for_update $skip_locked;
+
+-- name: once_locked
+WHERE id = $run $for_update;
+
+-- name: page
+WHERE id > $after AND ($only_parked = 0 OR parked IS NOT NULL) ORDER BY id LIMIT $limit;
+
+-- name: take
+UPDATE $idem_runs SET owner = $owner, lease = $lease, due_at = $now + $lease, attempts = $attempts WHERE id = $run;
+
+-- name: due
+$select id, owner IS NOT NULL, attempts, due_at FROM $idem_runs
+WHERE operation = $operation AND due_at <= $now ORDER BY due_at LIMIT $limit;
+
+-- name: resume
+UPDATE $idem_runs SET due_at = $now, called_at = CASE WHEN parked = 'call_expired' THEN $now ELSE called_at END,
+    attempts = 0, parked = NULL
+WHERE id = $run AND owner IS NULL;
+
+-- name: status
+$select count(*), count(parked), $now - min(created_at) FROM $idem_runs;
+
+-- name: count_runs_with_other_secrets
+$select count(*) FROM $idem_runs WHERE version = 2 AND substr(arguments, 2, 8) <> $secret;
+
+-- name: count_steps_with_other_secrets
+$select count(*) FROM $idem_steps WHERE version = 2 AND substr(content, 2, 8) <> $secret;

@@ -1,0 +1,33 @@
+//! The tables of runs and of their steps, and the statements on them.
+
+use crate::keys::schema::Definition;
+use crate::keys::sql_file::SqlFile;
+
+pub(super) const SHARED: SqlFile = SqlFile::parse(include_str!("shared.sql"));
+pub(super) const POSTGRES: SqlFile = SqlFile::parse(include_str!("postgres.sql"));
+
+pub(crate) const RUNS: Definition = Definition {
+    name: "idem_runs",
+    files: [sql::SQLITE, sql::POSTGRES, sql::MYSQL],
+    count_with_other_secrets: Some(SHARED.get("count_runs_with_other_secrets")),
+};
+pub(crate) const STEPS: Definition = Definition {
+    name: "idem_steps",
+    count_with_other_secrets: Some(SHARED.get("count_steps_with_other_secrets")),
+    ..RUNS
+};
+
+/// The DDL of the tables, for your own migrations.
+pub mod sql {
+    /// For PostgreSQL.
+    #[doc = concat!("```sql\n", include_str!("../../sql/steps/postgres.sql"), "```")]
+    pub const POSTGRES: &str = include_str!("../../sql/steps/postgres.sql");
+
+    /// For MySQL and MariaDB.
+    #[doc = concat!("```sql\n", include_str!("../../sql/steps/mysql.sql"), "```")]
+    pub const MYSQL: &str = include_str!("../../sql/steps/mysql.sql");
+
+    /// For SQLite.
+    #[doc = concat!("```sql\n", include_str!("../../sql/steps/sqlite.sql"), "```")]
+    pub const SQLITE: &str = include_str!("../../sql/steps/sqlite.sql");
+}

@@ -1,0 +1,67 @@
+//! Becoming the owner of a run that is open.
+
+use std::time::{Duration, Instant};
+
+use idem_core::new_record::capped_micros;
+
+use super::rows::{RunRow, StepRow};
+use super::tables::SHARED;
+use super::writes::Ownership;
+use crate::driver::statement::Statement;
+use crate::driver::table::Table;
+use crate::error::Error;
+use crate::keys::rows::duration;
+use crate::transaction::state::Transaction;
+
+/// A run that has just been taken, with all that it has recorded.
+pub(super) struct Taken {
+    pub(super) ownership: Ownership,
+    pub(super) steps: Vec<StepRow>,
+    call_age: Duration,
+    read_at: Instant,
+}
+
+impl Taken {
+    /// How long ago the last call's request was recorded.
+    pub(super) fn call_age(&self) -> Duration {
+        self.call_age + self.read_at.elapsed()
+    }
+}
+
+/// A query for whole runs. `selection` is what follows the table's name.
+pub(super) fn select_runs<'a>(table: &Table, selection: &'static str) -> Statement<'a> {
+    Statement::on(table, selection).within(const { SHARED.get("runs") })
+}
+
+/// Locks the run. `None` means that it has ended, or that its owner is committing, which may be frozen.
+pub(super) async fn try_lock(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: &str,
+) -> Result<Option<RunRow>, Error> {
+    tx.load_first(select_runs(table, const { SHARED.get("unless_locked") }).text("run", run)).await
+}
+
+pub(super) async fn steps_of(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: &str,
+) -> Result<Vec<StepRow>, Error> {
+    tx.load(Statement::on(table, const { SHARED.get("steps") }).text("run", run)).await
+}
+
+/// Takes a run that is locked. From this commit on, whatever an earlier owner writes is refused.
+pub(super) async fn take(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: &RunRow,
+    owner: i64,
+    lease: Duration,
+    attempts: i64,
+) -> Result<Taken, Error> {
+    let (ownership, read_at) = (Ownership { run: run.id.clone(), owner }, Instant::now());
+    let statement = ownership.bind(table, const { SHARED.get("take") });
+    tx.execute(statement.int("lease", capped_micros(lease)).int("attempts", attempts)).await?;
+    let steps = steps_of(tx, table, &run.id).await?;
+    Ok(Taken { ownership, steps, call_age: duration(run.call_age), read_at })
+}

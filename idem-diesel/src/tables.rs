@@ -1,0 +1,129 @@
+//! What spans the tables of all features.
+
+use crate::admin::schema;
+use crate::error::Error;
+use crate::keys::schema::Definition;
+use crate::store::Store;
+use crate::store_functions::store_functions;
+use crate::transaction::state::Transaction;
+
+store_functions! {
+    /// Creates the table of keys, unless it is there. Without a schema in its name, it goes in the connection's own.
+    ///
+    /// Many processes may call this at once, and with the table ready it needs no right to create one.
+    ///
+    /// ```
+    /// # use diesel::prelude::*;
+    /// let conn = &mut SqliteConnection::establish(":memory:")?;
+    /// idem_diesel::install(conn)?;
+    /// idem_diesel::check(conn)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`WouldHideRecords`](crate::ErrorKind::WouldHideRecords) if calls now reach a table with records in another schema,
+    /// and [`NameClash`](crate::ErrorKind::NameClash) if two functions in the program have the same default name.
+    fn install, install_async = install, install_async () -> () { install_keys }
+
+    /// Names whatever would void the promise. Call it at start-up.
+    ///
+    /// It finds a missing table of keys, a wrong column, collation or primary key, storage that does not roll back or
+    /// survive a crash, server settings that calls cannot work under, and default names that clash. The tables that your
+    /// bodies write to must be transactional too.
+    fn check, check_async = check, check_async () -> () { check_keys }
+
+    /// Like [`install`](Self::install), for every table that the enabled features need: those of `steps` and `outbox` too.
+    ///
+    /// ```
+    /// # use diesel::prelude::*;
+    /// let conn = &mut SqliteConnection::establish(":memory:")?;
+    /// idem_diesel::install_all(conn)?;
+    /// idem_diesel::check_all(conn)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    fn install_all, install_all_async = install_all, install_all_async () -> () { install_every_table }
+
+    /// Like [`check`](Self::check), for every table that the enabled features need.
+    fn check_all, check_all_async = check_all, check_all_async () -> () { check_every_table }
+}
+
+async fn install_keys(tx: Transaction<'_>, store: &Store) -> Result<(), Error> {
+    schema::install(tx, store, &[Definition::KEYS]).await
+}
+
+async fn check_keys(tx: Transaction<'_>, store: &Store) -> Result<(), Error> {
+    schema::check(tx, store, &[Definition::KEYS]).await
+}
+
+const EVERY_TABLE: &[Definition] = &[
+    Definition::KEYS,
+    #[cfg(feature = "steps")]
+    crate::steps::tables::RUNS,
+    #[cfg(feature = "steps")]
+    crate::steps::tables::STEPS,
+    #[cfg(feature = "outbox")]
+    crate::outbox::tables::OUTBOX,
+    #[cfg(feature = "outbox")]
+    crate::outbox::tables::HELD,
+    #[cfg(feature = "outbox")]
+    crate::outbox::tables::LEASES,
+];
+
+async fn install_every_table(tx: Transaction<'_>, store: &Store) -> Result<(), Error> {
+    schema::install(tx, store, EVERY_TABLE).await
+}
+
+async fn check_every_table(tx: Transaction<'_>, store: &Store) -> Result<(), Error> {
+    schema::check(tx, store, EVERY_TABLE).await
+}
+
+#[cfg(feature = "encryption")]
+mod secrets {
+    #[allow(clippy::wildcard_imports)]
+    use super::*;
+    use crate::driver::statement::Statement;
+
+    impl Store {
+        /// Counts the live records, runs, steps and messages that are encrypted with another secret than the keyring's
+        /// current one. Once every node encrypts with that one and the count is 0, no other is needed.
+        ///
+        /// It reads whole tables.
+        pub fn count_with_old_secrets(
+            &self,
+            conn: &mut impl crate::driver::connection::IdemConnection,
+        ) -> Result<u64, Error> {
+            let mut guard = crate::transaction::guard::TransactionGuard::new(conn);
+            crate::driver::interface::block_on(count(guard.tx(), self))
+        }
+
+        /// Like [`count_with_old_secrets`](Self::count_with_old_secrets), on an async connection.
+        #[cfg(feature = "async")]
+        pub async fn count_with_old_secrets_async(
+            &self,
+            conn: &mut impl crate::driver::async_connection::AsyncIdemConnection,
+        ) -> Result<u64, Error> {
+            count(crate::transaction::guard::TransactionGuard::new_async(conn).tx(), self).await
+        }
+    }
+
+    async fn count(mut tx: Transaction<'_>, store: &Store) -> Result<u64, Error> {
+        let (keys, secret) =
+            (store.valid_table()?, &store.encryption.current_secret_id().unwrap_or_default());
+        let mut total = 0;
+        for definition in EVERY_TABLE {
+            let Some(sql) = definition.count_with_other_secrets else { continue };
+            let count = tx.run_alone(store.limits().busy_timeout, |tx, _| {
+                Box::pin(tx.load_one::<i64>(Statement::on(keys, sql).bytes("secret", Some(secret))))
+            });
+            total += match count.await {
+                // A feature may be on without its tables.
+                Err(error) if error.kind() == idem_core::ErrorKind::NotInstalled && !definition.is_keys() => {
+                    0
+                }
+                count => count?.unsigned_abs(),
+            };
+        }
+        Ok(total)
+    }
+}

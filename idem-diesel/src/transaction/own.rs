@@ -1,0 +1,63 @@
+//! Work on idem's own tables outside any call, which is tried again while the database is busy.
+
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
+use super::busy::BusyRetry;
+use super::state::Transaction;
+use crate::driver::interface::BoxFuture;
+use crate::error::Error;
+
+/// What a closure that borrows for `'a` takes beside a transaction, so that its future may use those borrows.
+pub(crate) type Outlives<'t, 'a> = std::marker::PhantomData<&'t &'a ()>;
+
+impl Transaction<'_> {
+    /// Runs statements that need no transaction around them.
+    pub(crate) async fn run_alone<'a, T>(
+        &mut self,
+        busy_timeout: Duration,
+        work: impl for<'t> Fn(&'t mut Transaction<'t>, Outlives<'t, 'a>) -> BoxFuture<'t, Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut retry = BusyRetry::start(busy_timeout);
+        self.read_outer_depth().await?;
+        loop {
+            // The borrow lasts as long as the copy, which would not allow a destructor. A copy owns nothing.
+            let error = match work(&mut ManuallyDrop::new(self.reborrow()), Outlives::default()).await {
+                Ok(found) => return self.check_answers_match().await.map(|()| found),
+                Err(error) => error,
+            };
+            retry.back_off(self, error).await?;
+        }
+    }
+
+    /// Ends the transaction that a read has opened while `autocommit` is off. The next poll would see its old snapshot.
+    pub(crate) async fn end_implicit(&mut self) -> Result<(), Error> {
+        self.set_implicit(self.backend.is_mysql_like() && !self.is_nested());
+        self.rollback().await
+    }
+
+    /// Runs statements in a transaction of idem's own, and commits it unless they have.
+    pub(crate) async fn run_in_own<'a, T>(
+        &mut self,
+        busy_timeout: Duration,
+        work: impl for<'t> Fn(&'t mut Transaction<'t>, Outlives<'t, 'a>) -> BoxFuture<'t, Result<T, Error>> + Sync,
+    ) -> Result<T, Error>
+    where
+        T: Send,
+    {
+        let work = &work;
+        self.run_alone(busy_timeout, |tx, _| {
+            Box::pin(async move {
+                tx.begin_own().await?;
+                // An answer to a statement of the caller's must not pass for the number of rows that one of ours hit.
+                tx.check_answers_match().await?;
+                let result = work(&mut ManuallyDrop::new(tx.reborrow()), Outlives::default()).await?;
+                if tx.is_open() {
+                    tx.commit(busy_timeout).await?;
+                }
+                Ok(result)
+            })
+        })
+        .await
+    }
+}
