@@ -124,7 +124,7 @@ kinds! {
 
     SecretMissing: "the record is encrypted with a secret that the store does not have",
         "give the store that secret, with `Keyring::new` or `also_accept`";
-    RecordAltered: "the encrypted record was altered, or copied from another row",
+    RecordAltered: "the record was altered, or copied from another row",
         "restore it, or check what its call wrote and `forget` the key";
 }
 

@@ -17,9 +17,9 @@ pub const SECRET_ID_BYTES: usize = 8;
 pub enum Place<'a> {
     Response { address: &'a Address, kind: RecordKind, fingerprint: Option<&'a [u8]> },
     Request { address: &'a Address },
-    Arguments { run: &'a str },
+    Arguments { address: &'a Address, run: &'a str },
     LastError { run: &'a str },
-    Step { run: &'a str, position: i64, name: &'a str, kind: &'a str },
+    Step { address: &'a Address, run: &'a str, position: i64, name: &'a str, kind: &'a str },
     Message { id: &'a str, topic: &'a str, key: Option<&'a str> },
 }
 
@@ -42,9 +42,13 @@ impl Place<'_> {
             Self::Request { address: Address { scope, operation, key } } => {
                 json!(["request", scope, operation, key])
             }
-            Self::Arguments { run } => json!(["arguments", run]),
+            Self::Arguments { address: Address { scope, operation, key }, run } => {
+                json!(["arguments", scope, operation, key, run])
+            }
             Self::LastError { run } => json!(["last_error", run]),
-            Self::Step { run, position, name, kind } => json!(["step", run, position, name, kind]),
+            Self::Step { address: Address { scope, operation, key }, run, position, name, kind } => {
+                json!(["step", scope, operation, key, run, position, name, kind])
+            }
             Self::Message { id, topic, key } => json!(["message", id, topic, key]),
         };
         parts.to_string()
@@ -100,7 +104,7 @@ impl Encryption {
     pub fn decrypt(&self, version: i64, place: Place<'_>, stored: Vec<u8>) -> Result<Vec<u8>, Cause> {
         check_format(version, &stored)?;
         if version == VERSION {
-            return Ok(stored);
+            return self.check_clear_allowed().map(|()| stored);
         }
         let (id, ciphertext) =
             stored[1..].split_at_checked(SECRET_ID_BYTES).ok_or(ErrorKind::RecordAltered)?;
@@ -109,6 +113,26 @@ impl Encryption {
             return Ok(secret.decrypt(&place.text(), ciphertext)?);
         }
         Err(ErrorKind::SecretMissing.into())
+    }
+
+    #[cfg_attr(not(feature = "encryption"), allow(clippy::unnecessary_wraps))]
+    fn check_clear_allowed(&self) -> Result<(), Cause> {
+        #[cfg(feature = "encryption")]
+        if self.keyring.as_ref().is_some_and(|keyring| keyring.refuses_clear) {
+            return Err(Cause::new(
+                ErrorKind::RecordAltered,
+                "it is in clear, and the keyring is `encrypted_only`",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether there is a keyring.
+    pub fn has_keyring(&self) -> bool {
+        #[cfg(feature = "encryption")]
+        return self.keyring.is_some();
+        #[cfg(not(feature = "encryption"))]
+        false
     }
 
     /// Like `encrypt`, for a column of text. A ciphertext is in hex.

@@ -34,12 +34,13 @@ pub struct Keyring {
     /// The first is the current one.
     secrets: Arc<[Secret]>,
     encrypts: bool,
+    pub(crate) refuses_clear: bool,
 }
 
 impl Keyring {
     /// A keyring that encrypts with a random secret of at least 32 bytes.
     pub fn new(secret: &[u8]) -> Result<Self, SecretTooShort> {
-        Ok(Self { secrets: Arc::new([Secret::derive(secret)?]), encrypts: true })
+        Ok(Self { secrets: Arc::new([Secret::derive(secret)?]), encrypts: true, refuses_clear: false })
     }
 
     /// Also reads what another secret has encrypted, so that secrets can rotate.
@@ -51,7 +52,15 @@ impl Keyring {
     /// Reads what is encrypted, and stores new values in clear. A rolling deploy needs this as its first stage.
     #[must_use]
     pub fn decrypt_only(mut self) -> Self {
-        self.encrypts = false;
+        (self.encrypts, self.refuses_clear) = (false, false);
+        self
+    }
+
+    /// Treats whatever is stored in clear as altered. Until then, whoever can write to the tables can forge a record
+    /// from before encryption. Set this once no real one is left.
+    #[must_use]
+    pub fn encrypted_only(mut self) -> Self {
+        (self.encrypts, self.refuses_clear) = (true, true);
         self
     }
 

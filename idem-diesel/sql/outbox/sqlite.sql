@@ -33,9 +33,8 @@ CREATE INDEX IF NOT EXISTS idem_held_id ON idem_held (is_parked, id);
 CREATE INDEX IF NOT EXISTS idem_held_age ON idem_held (created_at);
 
 CREATE TABLE IF NOT EXISTS idem_leases (
-    relay      INTEGER NOT NULL,
+    relay      INTEGER PRIMARY KEY,
     expires_at INTEGER,
     messages   INTEGER NOT NULL,
-    lanes      BLOB NOT NULL,
-    PRIMARY KEY (relay)
+    lanes      BLOB NOT NULL
 );

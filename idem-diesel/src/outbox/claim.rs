@@ -37,6 +37,8 @@ pub(super) struct Room {
     pub(super) messages: usize,
     pub(super) bytes: i64,
     pub(super) batch_size: usize,
+    /// Whether the relay will look again if it finds nothing now.
+    pub(super) can_wait: bool,
 }
 
 impl Room {
@@ -120,21 +122,23 @@ pub(super) async fn claim(
     room.messages += kept_for_outbox;
     let from_outbox = choose_sent(&window, busy, &mut room);
 
-    let stands_still = front.is_some_and(|(_, since)| since.elapsed() >= MAX_STANDSTILL);
-    let crowding = if is_window_full && room.messages > 0 {
-        crowding_lanes(&window, busy, stands_still)
-    } else {
-        HashSet::new()
-    };
+    let mut lanes = load(tx, store, &from_held, true).await?;
+    lanes.extend(load(tx, store, &from_outbox, false).await?);
+
+    let mut crowding = HashSet::new();
+    if is_window_full && room.messages > 0 {
+        let stands_still = front.is_some_and(|(_, since)| since.elapsed() >= MAX_STANDSTILL)
+            || (!room.can_wait && lanes.is_empty());
+        crowding = crowding_lanes(&window, |lane, count| {
+            count > room.per_lane() || (stands_still && busy.lanes.contains(&lane))
+        });
+    }
     let to_hold = window.iter().filter(|row| row.is_lane_held || crowding.contains(&row.lane));
     let to_hold: Vec<_> = to_hold.map(|row| row.position).collect();
     Positions::current(&to_hold).hold(tx, table).await?;
     for lane in crowding {
         held::schedule_first(tx, table, lane).await?;
     }
-
-    let mut lanes = load(tx, store, &from_held, true).await?;
-    lanes.extend(load(tx, store, &from_outbox, false).await?);
     Ok(Claimed { lanes, has_moved_any: !to_hold.is_empty(), is_window_full, front })
 }
 
@@ -175,17 +179,13 @@ fn choose_sent(window: &[WindowRow], busy: &InFlight, room: &mut Room) -> Vec<i6
     chosen
 }
 
-/// The busy lanes that keep a relay from seeing others: those with a large part of the window, or all after a standstill.
-fn crowding_lanes(window: &[WindowRow], busy: &InFlight, stands_still: bool) -> HashSet<i64> {
+/// The lanes that keep a relay from seeing others. `is_crowding` gets each lane, and its number of rows in the window.
+fn crowding_lanes(window: &[WindowRow], is_crowding: impl Fn(i64, usize) -> bool) -> HashSet<i64> {
     let mut counts = HashMap::new();
-    for row in window.iter().filter(|row| !row.is_lane_held && busy.lanes.contains(&row.lane)) {
+    for row in window.iter().filter(|row| !row.is_lane_held) {
         *counts.entry(row.lane).or_insert(0) += 1;
     }
-    counts
-        .into_iter()
-        .filter(|&(_, count)| stands_still || count > window.len() / 2)
-        .map(|(lane, _)| lane)
-        .collect()
+    counts.into_iter().filter(|&(lane, count)| is_crowding(lane, count)).map(|(lane, _)| lane).collect()
 }
 
 /// Each lane's positions must be in order.

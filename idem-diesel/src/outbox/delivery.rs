@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use idem_core::encryption::Place;
+use idem_core::record::VERSION;
 use idem_core::{ErrorKind, value};
 use serde::de::DeserializeOwned;
 
@@ -43,7 +44,10 @@ struct Inner {
 impl Delivery {
     pub(super) fn new(mut row: MessageRow, store: &Store) -> Self {
         let place = Place::Message { id: &row.id, topic: &row.topic, key: row.key.as_deref() };
-        let payload = store.encryption.decrypt(row.version, place, std::mem::take(&mut row.payload));
+        let stored = std::mem::take(&mut row.payload);
+        let is_clear = row.version == VERSION && !store.encrypts_outbox;
+        let payload =
+            if is_clear { Ok(stored) } else { store.encryption.decrypt(row.version, place, stored) };
         let headers = value::decode(&std::mem::take(&mut row.headers), ErrorKind::RecordUndecodable);
         let unreadable = payload.as_ref().err().or(headers.as_ref().err()).cloned().map(Error::of);
         row.payload = payload.unwrap_or_default();

@@ -40,6 +40,7 @@ pub(super) struct Senders {
     queue: Mutex<(VecDeque<Arc<Lane>>, usize)>,
     /// Set once the broker is unavailable. No further send starts then.
     pub(super) is_halted: AtomicBool,
+    last_delivery: Mutex<Option<Instant>>,
     publisher: Publisher,
     concurrency: usize,
     lease: Duration,
@@ -47,7 +48,14 @@ pub(super) struct Senders {
 
 impl Senders {
     pub(super) fn new(publisher: Publisher, concurrency: usize, lease: Duration) -> Arc<Self> {
-        Arc::new(Self { queue: Mutex::default(), is_halted: false.into(), publisher, concurrency, lease })
+        Arc::new(Self {
+            queue: Mutex::default(),
+            is_halted: false.into(),
+            last_delivery: Mutex::default(),
+            publisher,
+            concurrency,
+            lease,
+        })
     }
 
     /// Queues the lanes, and starts as many senders as they need.
@@ -103,11 +111,15 @@ impl Senders {
     /// Returns `false` if the relay has written this sender off meanwhile.
     async fn send_lane(&self, lane: &Lane, signal: &Signal) -> bool {
         for message in &lane.claimed.messages {
-            // What is not sent by then goes back, so that any relay can claim it.
-            if self.is_halted.load(SeqCst) || signal.is_stopped() || lane.is_stale(self.lease) {
-                break;
+            {
+                // What is not sent after half a lease goes back, so that any relay can claim it.
+                let mut progress = lock(&lane.progress);
+                let is_stale = progress.delivered > 0 && lane.claimed_at.elapsed() >= self.lease / 2;
+                if progress.has_ended || is_stale || self.is_halted.load(SeqCst) || signal.is_stopped() {
+                    break;
+                }
+                progress.sending_since = Some(Instant::now());
             }
-            lock(&lane.progress).sending_since = Some(Instant::now());
             let sent = self.publish(message).await;
             let mut progress = lock(&lane.progress);
             if progress.has_ended {
@@ -120,6 +132,7 @@ impl Senders {
                 break;
             }
             progress.delivered += 1;
+            *lock(&self.last_delivery) = Some(Instant::now());
         }
         lock(&lane.progress).has_ended = true;
         true
@@ -133,21 +146,24 @@ impl Senders {
         send.await.unwrap_or_else(|| Err(Undelivered::refused("the relay's closure panicked")))
     }
 
-    /// How far the lane has got. A send that has hung for a whole lease ends it, and its sender no longer counts.
+    /// How far the lane has got. This ends one that has waited too long for a sender, or whose send has hung for a lease.
     pub(super) fn progress(&self, lane: &Lane) -> Progress {
         let mut progress = lock(&lane.progress);
-        if !progress.has_ended && progress.sending_since.is_some_and(|since| since.elapsed() >= self.lease) {
-            progress.failure =
-                Some(Undelivered::unavailable("a send has taken longer than the relay's lease"));
-            progress.has_ended = true;
-            lock(&self.queue).1 -= 1;
+        match progress.sending_since {
+            _ if progress.has_ended => {}
+            Some(since) if since.elapsed() >= self.lease => {
+                // If others have got through meanwhile, the broker is there and this message is at fault.
+                let is_refused = lock(&self.last_delivery).is_some_and(|at| at > since + self.lease / 2);
+                self.is_halted.fetch_or(!is_refused, SeqCst);
+                let reason = "the send took longer than the relay's lease".into();
+                (progress.failure, progress.has_ended) = (Some(Undelivered { is_refused, reason }), true);
+                lock(&self.queue).1 -= 1;
+            }
+            Some(_) => {}
+            None => {
+                progress.has_ended = self.is_halted.load(SeqCst) || lane.claimed_at.elapsed() >= self.lease;
+            }
         }
         progress.clone()
-    }
-}
-
-impl Lane {
-    fn is_stale(&self, lease: Duration) -> bool {
-        lock(&self.progress).delivered > 0 && self.claimed_at.elapsed() >= lease / 2
     }
 }

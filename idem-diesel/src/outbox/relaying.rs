@@ -142,7 +142,8 @@ impl Relaying {
 
     /// Takes the lanes that have ended out of those in flight, and returns the room that there is then.
     fn collect_ended(&mut self) -> Room {
-        let mut room = Room { messages: self.batch_size, bytes: MAX_BYTES, batch_size: self.batch_size };
+        let mut room =
+            Room { messages: self.batch_size, bytes: MAX_BYTES, batch_size: self.batch_size, can_wait: true };
         for lane in std::mem::take(&mut self.in_flight) {
             let progress = self.senders.progress(&lane);
             if progress.has_ended {
@@ -156,6 +157,7 @@ impl Relaying {
             }
             self.in_flight.push(lane);
         }
+        room.can_wait = self.reporter.is_spawned() || !self.in_flight.is_empty();
         room
     }
 

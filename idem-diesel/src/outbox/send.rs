@@ -63,6 +63,9 @@ impl NewRow {
         let headers =
             value::encode(&headers, MAX_HEADERS_BYTES).ok().and_then(|json| String::from_utf8(json).ok());
         let headers = headers.ok_or_else(|| invalid("its headers are over 64 KiB"))?;
+        if store.encrypts_outbox && !store.encryption.has_keyring() {
+            return Err(invalid("its store has `encrypt_outbox` without `encrypt`"));
+        }
         let (id, none) = (new_id()?, Encryption::NONE);
         let encryption = if store.encrypts_outbox { &store.encryption } else { &none };
         let payload =

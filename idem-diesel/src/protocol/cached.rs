@@ -2,7 +2,7 @@
 //!
 //! A cache that is a gate holds a marker while one call asks the database, and duplicates wait until that has gone. A
 //! marker may be one that a crash left behind, so it never answers a call by itself. When it expires, one duplicate
-//! sets the next and asks. If that one hears "in flight", it says so in its marker, for all who were waiting by then.
+//! sets the next and asks. If that one hears "in flight", it says so in its marker, for all whose `wait` had ended by then.
 
 use std::time::{Duration, Instant};
 
@@ -27,8 +27,6 @@ pub(super) struct CacheVisit<'a> {
     started: Instant,
     /// The cache key and the token of the marker that this call has set, until the database has answered.
     own_marker: Option<(String, i64)>,
-    /// The marker that was there when the call came. What it says may be from before that.
-    first_token: Option<i64>,
     is_unusable: bool,
 }
 
@@ -39,13 +37,7 @@ impl<'a> CacheVisit<'a> {
         let may_use = matches!(calls, [CallState { record: Some(_), .. }])
             && !spec.options.has_steps
             && is_allowed_here();
-        may_use.then(|| Self {
-            cache,
-            started: Instant::now(),
-            own_marker: None,
-            first_token: None,
-            is_unusable: false,
-        })
+        may_use.then(|| Self { cache, started: Instant::now(), own_marker: None, is_unusable: false })
     }
 
     /// Answers the call, or returns once it is its turn to ask the database.
@@ -53,7 +45,7 @@ impl<'a> CacheVisit<'a> {
         let Some(record) = call.record.as_ref().filter(|_| !self.is_unusable) else { return };
         let Some(key) = self.cache.key(&record.address) else { return };
         let token = self.cache.cache.is_gate().then(random::positive).and_then(Result::ok);
-        let (mut backoff, mut last) = (Backoff::new(Duration::MAX), None);
+        let (mut backoff, mut last, mut when_overdue) = (Backoff::new(Duration::MAX), None, None);
         let answer = loop {
             let own = token.map(|token| Marker { token, is_in_flight: false });
             let marker = match self.cache.get(mode, &key, record, own).await {
@@ -69,9 +61,10 @@ impl<'a> CacheVisit<'a> {
                 }
             };
             let overdue = self.started.elapsed().checked_sub(spec.options.wait);
-            if marker.token != *self.first_token.get_or_insert(marker.token)
+            // Only a later marker than the one that was there when `wait` ended shows that the rival ran for all of it.
+            if overdue.is_some()
+                && marker.token != *when_overdue.get_or_insert(marker.token)
                 && marker.is_in_flight
-                && overdue.is_some()
             {
                 break Some(Err(Error::of(ErrorKind::InFlight)));
             }
@@ -86,7 +79,7 @@ impl<'a> CacheVisit<'a> {
         match answer {
             Some(answer) => call.answer_with(answer),
             // The time at the gate counts towards `wait`.
-            None if self.first_token.is_some() => call.retry(spec).started_at(self.started),
+            None if last.is_some() => call.retry(spec).started_at(self.started),
             None => {}
         }
     }
@@ -105,7 +98,6 @@ impl<'a> CacheVisit<'a> {
             _ => call.error().is_some_and(|error| error.kind() == ErrorKind::InFlight),
         };
         if is_in_flight {
-            self.first_token.get_or_insert(0);
             self.cache.set_marker(mode, &key, Marker { token, is_in_flight }).await;
         } else {
             self.cache.remove(mode, &key).await;

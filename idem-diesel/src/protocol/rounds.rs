@@ -70,9 +70,11 @@ impl<'a> Rounds<'a> {
         !call.has_ended()
     }
 
-    /// Tells the cache what came of a round.
+    /// Tells the cache what came of a round. A pool must have its connection back.
     pub(crate) async fn tell_cache(&mut self, mode: Mode) {
         if let (Some(cache), [call]) = (&mut self.cache, &mut *self.calls) {
+            // The call may be dropped while it waits for the cache.
+            self.hooks.run_due();
             Box::pin(cache.tell(mode, self.spec, call)).await;
         }
     }

@@ -59,6 +59,8 @@ pub(super) struct Progress {
     unsaved: Vec<StepRow>,
     /// When the open call's key may be forgotten, if that can be counted.
     call_expires_at: Option<Instant>,
+    /// A caller's failed retry must not cut the completer's pause short, or retries would use up its attempts.
+    due_at: Option<Instant>,
     /// A step that has begun and not ended was dropped, or has panicked.
     pub(super) is_in_step: bool,
     /// The body has acted on what the run had recorded, so it cannot go on with another attempt's steps.
@@ -115,8 +117,10 @@ impl Attempt<'_> {
         let downstream_ttl = self.spec.options.downstream_ttl.unwrap_or(DEFAULT_DOWNSTREAM_TTL);
         self.progress.call_expires_at =
             Instant::now().checked_add(downstream_ttl.saturating_sub(taken.call_age()));
+        self.progress.due_at = taken.due_at;
         for step in &taken.steps {
-            let response = step.decrypt(&self.ownership.run, &self.spec.store.encryption)?;
+            let response =
+                step.decrypt(&self.record.address, &self.ownership.run, &self.spec.store.encryption)?;
             let recorded = match StepKind::from_word(&step.kind) {
                 StepKind::Request => Recorded::Request(response),
                 StepKind::Value => Recorded::Result(Stored { kind: RecordKind::Value, response }),
@@ -176,17 +180,22 @@ impl Attempt<'_> {
         }
     }
 
-    /// The protocol's call for the next commit. Only the first has a key.
+    /// The protocol's call for a step's commit. Only the first has a key, and the record of an open run never expires.
     pub(super) fn next_call(&mut self) -> CallState {
         self.may_own = true;
-        CallState::with_record(Ok(self.new_run.as_ref().map(|_| self.record.clone())), Sharing::Nothing)
+        let mut record = self.new_run.as_ref().map(|_| self.record.clone());
+        if let Some(record) = &mut record {
+            record.ttl = None;
+        }
+        CallState::with_record(Ok(record), Sharing::Nothing)
     }
 
     /// The next row of the run.
     pub(super) fn new_row(&self, name: &str, kind: StepKind, json: Vec<u8>) -> Result<StepRow, Error> {
         let position = self.progress.unsaved.last().map_or(self.progress.saved, |last| last.position + 1);
         let (encryption, kind) = (&self.spec.store.encryption, kind.word());
-        let place = Place::Step { run: &self.ownership.run, position, name, kind };
+        let place =
+            Place::Step { address: &self.record.address, run: &self.ownership.run, position, name, kind };
         let content = encryption.encrypt(place, json).map_err(Error::of)?;
         Ok(StepRow { position, name: name.into(), kind: kind.into(), version: encryption.version(), content })
     }
@@ -217,7 +226,7 @@ impl Attempt<'_> {
     pub(super) fn note_saved(&mut self) {
         let Progress { unsaved, saved, .. } = &mut self.progress;
         *saved = std::mem::take(unsaved).last().map_or(*saved, |last| last.position + 1) + 1;
-        self.new_run = None;
+        (self.new_run, self.may_own) = (None, true);
     }
 
     /// What is left to write, unless the run has finished or was never ours.
@@ -231,6 +240,11 @@ impl Attempt<'_> {
         };
         Some(Release {
             unsaved: self.progress.unsaved.clone(),
+            pause: self
+                .progress
+                .due_at
+                .map(|at| at.saturating_duration_since(Instant::now()))
+                .unwrap_or_default(),
             ..Release::new(self.ownership.clone(), last_error, parked)
         })
     }

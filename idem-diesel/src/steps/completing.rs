@@ -1,5 +1,6 @@
 //! A completer's turn: give up the leases of attempts that have ended, and take and resume the runs that are due.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -157,6 +158,9 @@ impl Completing {
     async fn start_jobs(&mut self, pool: &dyn DynPool, signal: &Arc<Signal>) -> Result<bool, Error> {
         let mut has_more = false;
         for (function, due) in self.find_due(pool).await? {
+            if self.jobs.iter().any(|job| job.ownership.run == due.id) {
+                continue;
+            }
             // A run that crashes its process must not use up the attempts of those beside it.
             let is_alone = due.has_crashed
                 && (due.attempts >= 2 || self.settings.attempts.are_used_up(due.attempts + 1));
@@ -205,13 +209,20 @@ impl Completing {
         let taken = pool.in_own(settings.store.limits().busy_timeout, |tx, _| {
             Box::pin(take_due(tx, settings, id, owner))
         });
-        let Some((run, handover)) = taken.await? else { return Ok(false) };
+        let (run, handover) = match taken.await? {
+            Take::Taken(run, handover) => (run, handover),
+            Take::NotDue => return Ok(false),
+            Take::DeletedOrphan => return Ok(true),
+        };
         let (ownership, attempts) = (Ownership { run: run.id.clone(), owner }, run.attempts + 1);
         let call = match run.decrypt_arguments(&settings.store.encryption) {
             _ if settings.attempts.are_used_up(run.attempts) => {
                 Err((None, Some(ParkReason::TooManyAttempts)))
             }
-            Ok(json) => (function.call)(&json).ok_or((None, Some(ParkReason::ArgumentsChanged))),
+            Ok(json) => catch_unwind(AssertUnwindSafe(|| (function.call)(&json)))
+                .ok()
+                .flatten()
+                .ok_or((None, Some(ParkReason::ArgumentsChanged))),
             Err(error) => Err((Some(error.to_string()), None)),
         };
         let call = match call {
@@ -262,22 +273,31 @@ impl Completing {
     }
 }
 
-/// Takes the run if it is still due, and counts the attempt before it can crash. Returns the run as it was before.
+enum Take {
+    /// With the run as it was before.
+    Taken(Box<RunRow>, Arc<Handover>),
+    NotDue,
+    DeletedOrphan,
+}
+
+/// Takes the run if it is still due, and counts the attempt before it can crash.
 async fn take_due(
     tx: &mut Transaction<'_>,
     settings: &Settings,
     id: &str,
     owner: i64,
-) -> Result<Option<(RunRow, Arc<Handover>)>, Error> {
+) -> Result<Take, Error> {
     let table = settings.store.valid_table()?;
-    let Some(run) = take::try_lock(tx, table, id).await?.filter(|run| run.is_due) else { return Ok(None) };
+    let Some(run) = take::try_lock(tx, table, id).await?.filter(RunRow::is_due) else {
+        return Ok(Take::NotDue);
+    };
     let address = run.address();
     let record = records::lookup(tx, table, &address).await?;
     // The first release forgets a key without its run.
     let Some(record) = record.filter(|record| record.run_id().as_deref() == Some(id)) else {
-        return records::delete_run(tx, table, id, None).await.map(|_| None);
+        return records::delete_run(tx, table, id, None).await.map(|_| Take::DeletedOrphan);
     };
     let attempts = run.attempts + i64::from(!settings.attempts.are_used_up(run.attempts));
     let taken = take::take(tx, table, &run, owner, duration(run.lease), attempts).await?;
-    Ok(Some((run, Handover::new(address, record.into_found(), taken))))
+    Ok(Take::Taken(Box::new(run), Handover::new(address, record.into_found(), taken)))
 }

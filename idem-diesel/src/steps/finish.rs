@@ -13,7 +13,7 @@ use super::writes::{self, Release};
 use crate::error::Error;
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
 use crate::operation::observe::Observer;
-use crate::protocol::call::{Ending, Spec};
+use crate::protocol::call::{CallState, Ending, Sharing, Spec};
 use crate::transaction::dyn_pool::DynPool;
 
 impl<R: Fallible<Error: FromIdemError + Debug>> Operation<'_, R> {
@@ -76,7 +76,9 @@ impl Attempt<'_> {
         }
         if self.new_run.is_some() {
             let ending = || Ending { keeps_writes: true, stored: Some(stored.clone()), last_write: None };
-            while self.claim_with(ending()).await? == Round::Again {}
+            let record = self.record.clone();
+            let call = || CallState::with_record(Ok(Some(record.clone())), Sharing::Nothing);
+            while self.claim_with(call(), ending()).await? == Round::Again {}
             return Ok(());
         }
         let finished = async {

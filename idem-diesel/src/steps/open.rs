@@ -88,7 +88,7 @@ impl<'a> Attempt<'a> {
         let arguments = spec
             .store
             .encryption
-            .encrypt(Place::Arguments { run: &run }, arguments.into())
+            .encrypt(Place::Arguments { address: &record.address, run: &run }, arguments.into())
             .map_err(Error::of)?;
         Ok(Self {
             spec,
@@ -159,13 +159,14 @@ impl<'a> Attempt<'a> {
 
     async fn take_over(&self) -> Result<Option<Taken>, Error> {
         let (store, Ownership { run, owner }, lease) = (&self.spec.store, &self.ownership, self.lease());
-        let table = store.valid_table()?;
+        let (table, address) = (store.valid_table()?, &self.record.address);
         let take = self.pool.in_own(store.limits().busy_timeout, |tx, _| {
             Box::pin(async move {
                 let Some(run) = take::try_lock(tx, table, run).await? else { return Ok(None) };
                 match &run.parked {
+                    _ if run.address() != *address => Err(Error::of(ErrorKind::RecordAltered)),
                     Some(reason) => Err(parked_error(reason)),
-                    None if run.has_owner && !run.is_due => Ok(None),
+                    None if run.has_owner && !run.is_due() => Ok(None),
                     // A caller's retry counts as an attempt only after a crash.
                     None => {
                         take::take(tx, table, &run, *owner, lease, run.attempts + i64::from(run.has_owner))
@@ -195,8 +196,8 @@ impl<'a> Attempt<'a> {
     }
 
     /// Claims the key in a transaction that has no body.
-    pub(super) async fn claim_with(&mut self, ending: Ending) -> Result<Round, Error> {
-        let (mut call, mut ending) = (self.next_call(), Some(ending));
+    pub(super) async fn claim_with(&mut self, mut call: CallState, ending: Ending) -> Result<Round, Error> {
+        let mut ending = Some(ending);
         let mut rounds = Rounds::new(self.spec, slice::from_mut(&mut call));
         while let Some(pause) = rounds.next_pause() {
             self.pool.mode().pause(pause).await;

@@ -4,6 +4,7 @@
 -- name: save
 -- `insert_run` or `renew`, and `insert_step`. Only a new run has a version, so a row that is inserted in place of a
 -- deleted one has version 0. `ON CONFLICT` always uses the primary key, whatever plan is cached.
+-- The timeout keeps a process that freezes before its COMMIT from holding the run's lock.
 WITH run AS (
     INSERT INTO $idem_runs AS old
         (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments)
@@ -16,7 +17,8 @@ WITH run AS (
     INSERT INTO $idem_steps (run_id, position, name, kind, version, content)
     SELECT $run, step.* FROM run, unnest($positions, $names, $kinds, $versions, $contents) AS step
 )
-SELECT 1 / count(*) FROM run WHERE version <> 0;
+SELECT 1 / count(*), CASE WHEN $is_nested = 0 THEN set_config('idle_in_transaction_session_timeout', '30s', true) END
+FROM run WHERE version <> 0;
 
 -- name: finish
 -- `delete_run`, `delete_steps`, and the table of keys' `end_run`, which goes in place of the word in the middle.

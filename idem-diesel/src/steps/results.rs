@@ -207,8 +207,11 @@ impl Attempt<'_> {
             let row = self.new_row(name, StepKind::Request, json.clone())?;
             if self.new_run.is_none() {
                 self.commit_alone(Some(row)).await?;
-            } else if self.claim_with(self.ending(true, row)).await? == Round::Again {
-                continue;
+            } else {
+                let call = self.next_call();
+                if self.claim_with(call, self.ending(true, row)).await? == Round::Again {
+                    continue;
+                }
             }
             self.note_saved();
             return Ok(Recorded::Request(json));

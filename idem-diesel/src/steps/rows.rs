@@ -19,7 +19,7 @@ row! {
         ttl: Option<i64>,
         has_owner: bool,
         lease: i64,
-        is_due: bool,
+        until_due: Option<i64>,
         /// The microseconds since the last call's request was recorded.
         call_age: i64,
         attempts: i64,
@@ -32,6 +32,10 @@ row! {
 }
 
 impl RunRow {
+    pub(super) fn is_due(&self) -> bool {
+        self.until_due.is_some_and(|micros| micros <= 0)
+    }
+
     pub(super) fn address(&self) -> Address {
         Address { scope: self.scope.clone(), operation: self.operation.clone(), key: self.key.clone() }
     }
@@ -39,7 +43,11 @@ impl RunRow {
     /// The arguments' JSON.
     pub(super) fn decrypt_arguments(&self, encryption: &Encryption) -> Result<Vec<u8>, Error> {
         encryption
-            .decrypt(self.version, Place::Arguments { run: &self.id }, self.arguments.clone())
+            .decrypt(
+                self.version,
+                Place::Arguments { address: &self.address(), run: &self.id },
+                self.arguments.clone(),
+            )
             .map_err(Error::of)
     }
 }
@@ -59,8 +67,13 @@ row! {
 
 impl StepRow {
     /// The content's JSON.
-    pub(super) fn decrypt(&self, run: &str, encryption: &Encryption) -> Result<Vec<u8>, Error> {
-        let place = Place::Step { run, position: self.position, name: &self.name, kind: &self.kind };
+    pub(super) fn decrypt(
+        &self,
+        address: &Address,
+        run: &str,
+        encryption: &Encryption,
+    ) -> Result<Vec<u8>, Error> {
+        let place = Place::Step { address, run, position: self.position, name: &self.name, kind: &self.kind };
         encryption.decrypt(self.version, place, self.content.clone()).map_err(Error::of)
     }
 }

@@ -27,7 +27,7 @@ impl Run {
         let step = |step: &StepRow| Step {
             name: step.name.clone(),
             kind: StepKind::from_word(&step.kind),
-            json: step.decrypt(&row.id, &store.encryption).ok().and_then(text),
+            json: step.decrypt(&row.address(), &row.id, &store.encryption).ok().and_then(text),
         };
         Self {
             arguments: row.decrypt_arguments(&store.encryption).ok().and_then(text),
@@ -79,7 +79,7 @@ impl Run {
 
     /// Whether an executor has it, under a lease that has not lapsed.
     pub fn is_running(&self) -> bool {
-        self.row.has_owner && !self.row.is_due
+        self.row.has_owner && !self.row.is_due()
     }
 
     /// Why it waits for an operator, if it does.

@@ -30,7 +30,7 @@ WHERE id = $run AND owner = $owner;
 
 -- name: runs
 -- The next three statements each go in place of the last word.
-$select id, scope, operation, idem_key, created_at, ttl, owner IS NOT NULL, lease, due_at <= $now, $now - called_at, attempts,
+$select id, scope, operation, idem_key, created_at, ttl, owner IS NOT NULL, lease, due_at - $now, $now - called_at, attempts,
     parked, last_error_version, last_error, version, arguments
 FROM $idem_runs $statement;
 
@@ -59,7 +59,8 @@ WHERE id = $run AND owner IS NULL;
 $select count(*), count(parked), $now - min(created_at) FROM $idem_runs;
 
 -- name: count_runs_with_other_secrets
-$select count(*) FROM $idem_runs WHERE version = 2 AND substr(arguments, 2, 8) <> $secret;
+$select count(*) FROM $idem_runs
+WHERE version = 2 AND substr(arguments, 2, 8) <> $secret OR last_error_version = 2 AND substr(last_error, 2, 8) <> $secret;
 
 -- name: count_steps_with_other_secrets
 $select count(*) FROM $idem_steps WHERE version = 2 AND substr(content, 2, 8) <> $secret;

@@ -17,6 +17,8 @@ use crate::transaction::state::Transaction;
 pub(super) struct Taken {
     pub(super) ownership: Ownership,
     pub(super) steps: Vec<StepRow>,
+    /// When the completer would have taken it.
+    pub(super) due_at: Option<Instant>,
     call_age: Duration,
     read_at: Instant,
 }
@@ -63,5 +65,6 @@ pub(super) async fn take(
     let statement = ownership.bind(table, const { SHARED.get("take") });
     tx.execute(statement.int("lease", capped_micros(lease)).int("attempts", attempts)).await?;
     let steps = steps_of(tx, table, &run.id).await?;
-    Ok(Taken { ownership, steps, call_age: duration(run.call_age), read_at })
+    let due_at = run.until_due.and_then(|micros| read_at.checked_add(duration(micros)));
+    Ok(Taken { ownership, steps, due_at, call_age: duration(run.call_age), read_at })
 }

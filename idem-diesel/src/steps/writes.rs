@@ -69,6 +69,7 @@ impl Save {
     ) -> Result<bool, Error> {
         let statement = self
             .bind(const { POSTGRES.get("save") })?
+            .bool("is_nested", tx.is_nested())
             .ints("positions", self.steps.iter().map(|step| step.position))
             .texts("names", self.steps.iter().map(|step| Some(&*step.name)))
             .texts("kinds", self.steps.iter().map(|step| Some(&*step.kind)))

@@ -11,6 +11,8 @@ mod harness;
 
 mod attribute;
 mod batches;
+mod broker;
+mod caching;
 mod calls;
 mod cancellation;
 mod causes;
@@ -18,6 +20,7 @@ mod checks;
 mod cleanup;
 mod crashes;
 mod deadlines;
+mod encryption;
 mod errors;
 mod expiry;
 mod failures;
@@ -29,13 +32,22 @@ mod joined;
 mod nesting;
 #[cfg(feature = "full")]
 mod observability;
+mod outbox;
+mod outbox_faults;
 mod pools;
 mod races;
 mod records;
+#[cfg(feature = "full")]
+mod redis_gate;
 mod responses;
 mod schema;
+mod shop;
+mod steps;
+mod steps_completer;
+mod steps_faults;
 mod store;
 mod stored;
+mod support;
 mod waiting;
 #[cfg(feature = "full")]
 mod wire;
@@ -65,10 +77,20 @@ fn main() -> std::process::ExitCode {
         pools::CASES,
         races::CASES,
         records::CASES,
+        #[cfg(feature = "full")]
+        redis_gate::CASES,
         responses::CASES,
         schema::CASES,
         store::CASES,
         stored::CASES,
+        caching::CASES,
+        encryption::CASES,
+        outbox::CASES,
+        outbox_faults::CASES,
+        steps::CASES,
+        steps_completer::CASES,
+        steps_faults::CASES,
+        support::CASES,
         waiting::CASES,
         #[cfg(feature = "full")]
         wire::CASES,

@@ -1,9 +1,9 @@
 //! What a call costs on the wire.
 
-use idem_diesel::{Identity, Outcome::Executed};
+use idem_diesel::{Identity, Operation, Outcome::Executed};
 use idem_tests::proxy::Proxy;
 
-use crate::harness::{Db, pay};
+use crate::harness::{Db, Reply};
 
 cases! {
     round_trips_are_pinned: Sessions,
@@ -14,25 +14,34 @@ fn round_trips_are_pinned(db: &Db) {
     // With a delay, no answer can come between two messages that were sent together.
     let proxy = Proxy::with_delay(&db.url, std::time::Duration::from_millis(10));
     let conn = &mut *db.connect_to(proxy.url());
+    // The process remembers which keys it has seen, so no other case may have this name.
+    let operation = Operation::<Reply>::new(db.driver());
     let mut round_trips = |key: u8| {
         let before = proxy.round_trips();
-        conn.run(&pay(), Identity::new(&key), |_, _| Ok(Executed(0))).unwrap();
+        conn.run(&operation, Identity::new(&key), |_, _| Ok(Executed(0))).unwrap();
         proxy.round_trips() - before
     };
     // The first two calls prepare the statements. A stalled thread can only add to a count, so the least is exact.
     let counts: Vec<_> = (0..5).map(|key| (round_trips(key), round_trips(key))).collect();
     let least = (counts.iter().map(|count| count.0).min(), counts.iter().map(|count| count.1).min());
 
-    // Those of a first run, apart from the body's, and those of a replay.
-    let (first_run, replay) = match db.driver() {
-        "async-postgres" | "async-multi" => (2, 2),
-        "postgres" | "multi" | "interact-postgres" => (4, 3),
-        "mariadb" | "async-mariadb" => (4, 4),
-        "mysql-on-mariadb" | "async-mysql-on-mariadb" => (5, 1),
-        "async-mysql" => (7, 1),
-        _ => (9, 1),
+    // Those of a first run, apart from the body's.
+    let first_run = match db.driver() {
+        "async-postgres" | "async-multi" => 2,
+        "postgres" | "multi" | "interact-postgres" | "mariadb" | "async-mariadb" => 4,
+        "mysql-on-mariadb" | "async-mysql-on-mariadb" => 5,
+        "async-mysql" => 7,
+        _ => 9,
     };
-    assert_eq!(least, (Some(first_run), Some(replay)));
+    assert_eq!(least, (Some(first_run), Some(1)));
+
+    // Keys that another node has run are replayed in one round trip too, once a few have been.
+    let columns = "operation, fingerprint, version, kind, response, created_at";
+    db.sql(&format!(
+        "INSERT INTO idem_keys (scope, idem_key, {columns}) SELECT scope, n + 10, {columns} FROM idem_keys, {} WHERE idem_key = '0'",
+        crate::harness::Server::numbers(20)
+    ));
+    assert_eq!((11..=30).map(&mut round_trips).min(), Some(1));
 }
 
 fn a_replay_writes_no_wal(db: &Db) {

@@ -3,6 +3,7 @@
 //!
 //! `IDEM_FAULTS=long` makes it the long run, and `IDEM_SEED` picks other transfers and faults.
 
+mod caches;
 mod checker;
 mod clusters;
 mod database;
@@ -11,8 +12,11 @@ mod history;
 mod limits;
 mod load;
 mod process;
+mod releases;
 mod scenarios;
 mod server;
+mod steps;
+mod steps_worker;
 mod timeouts;
 mod worker;
 
@@ -43,11 +47,33 @@ const SCENARIOS: &[(&str, Scenario, &[Kind])] = &[
     ("standby_promoted", clusters::standby_promoted, &[Postgres]),
     ("galera", clusters::galera, &[Mariadb]),
     ("the_checker_fails_a_wrong_protocol", scenarios::wrong_protocol, &[Postgres]),
+    ("steps_under_sigkill", steps::sigkill, &[Sqlite, Postgres, Mariadb, Mysql]),
+    ("steps_under_freezes", steps::frozen, &[Sqlite, Postgres, Mariadb, Mysql]),
+    ("steps_under_cut_connections", steps::cut_connections, &[Postgres, Mariadb, Mysql]),
+    ("steps_under_a_failover", steps::standby_promoted, &[Postgres]),
+    ("steps_on_galera", steps::galera, &[Mariadb]),
+    ("redis_killed_frozen_and_flushed", caches::redis_killed_frozen_and_flushed, &[Postgres, Mariadb]),
+    ("rolling_deploy", releases::rolling_deploy, &[Sqlite, Postgres, Mariadb, Mysql]),
+];
+
+/// The scenarios that run again with each cache. The short run takes the first three, on PostgreSQL.
+const WITH_CACHES: [&str; 8] = [
+    "sigkill",
+    "abort_at_each_step",
+    "cut_connections",
+    "database_killed",
+    "frozen_worker",
+    "pgbouncer",
+    "standby_promoted",
+    "galera",
 ];
 
 fn main() -> Result<ExitCode> {
     if let Some(config) = worker::Config::of_this_process()? {
-        return worker::serve(&config);
+        idem_diesel::Settings::new().busy_timeout(std::time::Duration::from_secs(1)).apply()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let _context = runtime.enter();
+        return if config.provider.is_some() { steps_worker::serve(&config) } else { worker::serve(&config) };
     }
     let failed = |error| Failed::from(format!("{error:?}"));
     let mut trials = vec![Trial::test("the_checker_names_each_violation", || {
@@ -57,15 +83,33 @@ fn main() -> Result<ExitCode> {
     for kind in [Sqlite, Postgres, Mariadb, Mysql] {
         // It stops with the last trial that holds it.
         let server = Arc::new(OnceLock::new());
+        let has_caches = |name| {
+            if is_long() {
+                WITH_CACHES.contains(&name)
+            } else {
+                kind == Postgres && WITH_CACHES[..3].contains(&name)
+            }
+        };
         for &(name, scenario, _) in SCENARIOS.iter().filter(|(.., kinds)| kinds.contains(&kind)) {
-            let server = Arc::clone(&server);
-            let trial = Trial::test(format!("{kind}::{name}"), move || {
-                within(if is_long() { 10 * CASE_TIMEOUT } else { CASE_TIMEOUT }, move || {
-                    let server = server.get_or_init(|| Server::start(kind, &[]).map_err(failed));
-                    scenario(server.as_ref().map_err(Failed::clone)?).map_err(failed)
-                })
-            });
-            trials.push(trial.with_ignored_flag(kind == Mysql && std::env::var_os("IDEM_MYSQLD").is_none()));
+            for cache in
+                ["", "memory", "redis"].into_iter().filter(|cache| cache.is_empty() || has_caches(name))
+            {
+                let server = Arc::clone(&server);
+                let trial = Trial::test(
+                    format!("{}::{name}", format!("{kind}+{cache}").trim_end_matches('+')),
+                    move || {
+                        within(if is_long() { 10 * CASE_TIMEOUT } else { CASE_TIMEOUT }, move || {
+                            let server = server.get_or_init(|| Server::start(kind, &[]).map_err(failed));
+                            caches::with(cache, server.as_ref().map_err(Failed::clone)?, scenario)
+                                .map_err(failed)
+                        })
+                    },
+                );
+                let lacks = |variable| std::env::var_os(variable).is_none();
+                let is_ignored = (kind == Mysql && lacks("IDEM_MYSQLD"))
+                    || (name == "rolling_deploy" && lacks(releases::OLD_WORKER));
+                trials.push(trial.with_ignored_flag(is_ignored));
+            }
         }
     }
     // Scenarios share their server, and some kill it.
@@ -75,7 +119,8 @@ fn main() -> Result<ExitCode> {
 
 /// How many faults to cause, in the short run or the long one.
 fn scale(short: usize, long: usize) -> usize {
-    if is_long() { long } else { short }
+    // With Redis each crash costs a retry a second, so a run with a cache is always short.
+    if is_long() && worker::CACHE.lock().unwrap().is_none() { long } else { short }
 }
 
 fn is_long() -> bool {

@@ -21,7 +21,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(config: &Config) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = Command::new(config.program.clone().map_or_else(env::current_exe, Ok)?);
         command.env(worker::VARIABLE, serde_json::to_string(config)?);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (output, (sender, lines)) = (child.stdout.take().context("no output")?, mpsc::channel());
@@ -58,8 +58,12 @@ impl Worker {
         Ok(fs::read_to_string(format!("/proc/{}/status", self.child.id()))?.contains("(stopped)"))
     }
 
+    pub fn freeze(&self) -> Result<()> {
+        signal("-STOP", &self.child.id().to_string())
+    }
+
     pub fn thaw(&self) -> Result<()> {
-        run(Command::new("kill").args(["-CONT", &self.child.id().to_string()])).map(drop)
+        signal("-CONT", &self.child.id().to_string())
     }
 }
 
@@ -85,4 +89,8 @@ pub fn until(goal: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()
         thread::sleep(Duration::from_millis(2));
     }
     Ok(())
+}
+
+pub fn signal(name: &str, process: &str) -> Result<()> {
+    run(Command::new("kill").args([name, process])).map(drop)
 }

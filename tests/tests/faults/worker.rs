@@ -1,14 +1,15 @@
 //! A worker process. It reads one request a line, and writes one answer a line.
 
+use std::path::PathBuf;
 use std::process::{self, Command, ExitCode};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
 use std::{env, io};
 
 use anyhow::Result;
 use diesel::connection::{CacheSize, InstrumentationEvent};
 use diesel_async::sync_connection_wrapper::SyncConnectionWrapper;
-use idem_diesel::{Error, Outcome, Settings, idempotent};
+use idem_diesel::{Error, Keyring, MemoryCache, Outcome, RedisCache, Store, idempotent};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Kind;
@@ -26,7 +27,23 @@ pub struct Config {
     pub caches_statements: bool,
     /// The wrong protocol, for the checker to catch.
     pub commits_the_claim: bool,
+    pub cache: Option<Cache>,
+    pub is_encrypted: bool,
+    /// The folder in which the payment provider keeps its charges. With one, a transfer is a run of steps.
+    pub provider: Option<PathBuf>,
+    /// The worker of another release.
+    pub program: Option<PathBuf>,
 }
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Cache {
+    Memory,
+    /// Its URL.
+    Redis(String),
+}
+
+/// The cache of the scenario that is running.
+pub static CACHE: Mutex<Option<Cache>> = Mutex::new(None);
 
 impl Config {
     pub fn new(kind: Kind, url: &str) -> Self {
@@ -37,7 +54,21 @@ impl Config {
             setup: None,
             caches_statements: true,
             commits_the_claim: false,
+            cache: CACHE.lock().unwrap().clone(),
+            is_encrypted: false,
+            provider: None,
+            program: None,
         }
+    }
+
+    fn store(&self) -> Result<Store> {
+        let store =
+            if self.is_encrypted { Store::new().encrypt(Keyring::new(&[7; 32])?) } else { Store::new() };
+        Ok(match &self.cache {
+            None => store,
+            Some(Cache::Memory) => store.cache(MemoryCache::new(1 << 20)),
+            Some(Cache::Redis(url)) => store.cache(RedisCache::new(redis::Client::open(&**url)?)),
+        })
     }
 
     /// So many workers, every second one async.
@@ -99,8 +130,8 @@ macro_rules! session {
     ($config:ident, $url:expr, $conn:ty, $library:path, $simple:path, $wait:expr $(, $async:tt $await:tt)?) => {{
         use {$library as _, $simple as _};
 
-        #[idempotent(key = request.key, name = "transfer", request = transfer)]
-        $($async)? fn call(conn: &mut $conn, config: &Config, request: Request, transfer: Transfer) -> Result<Outcome<i64>, Error> {
+        #[idempotent(key = request.key, name = "transfer", request = transfer, store = store)]
+        $($async)? fn call(conn: &mut $conn, config: &Config, store: &Store, request: Request, transfer: Transfer) -> Result<Outcome<i64>, Error> {
             for sql in statements(config, request, transfer) {
                 conn.batch_execute(&sql)$(.$await)??;
             }
@@ -115,7 +146,8 @@ macro_rules! session {
             conn.set_prepared_statement_cache_size(CacheSize::Disabled);
         }
         conn.set_instrumentation(count_step);
-        Box::new(move |request| $wait(call(&mut conn, &config, request, Transfer::of(request.key))))
+        let store = config.store()?;
+        Box::new(move |request| $wait(call(&mut conn, &config, &store, request, Transfer::of(request.key))))
     }};
     ($config:ident, $url:expr, $sync:ty, $nonblocking:ty) => {
         if $config.is_async {
@@ -142,9 +174,6 @@ fn connect(config: &Config) -> Result<Session> {
 
 /// Says that it is ready with an empty line, and ends with its input.
 pub fn serve(config: &Config) -> Result<ExitCode> {
-    Settings::new().busy_timeout(Duration::from_secs(1)).apply()?;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let _context = runtime.enter();
     let mut session = connect(config);
     println!();
     for line in io::stdin().lines() {

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use idem_diesel::records::{Cursor, Record};
 use idem_diesel::{
     AsyncHandle, AsyncIdemConnection, Call, Error, Fallible, Handle, IdemConnection, Identity, Insertion,
-    Operation, Store,
+    Message, Operation, Store, outbox, steps,
 };
 
 use super::wait;
@@ -86,6 +86,8 @@ macro_rules! either {
     )*};
 }
 
+// Each pair is made whole, whichever half the cases use.
+#[allow(dead_code)]
 impl Conn {
     either! {
         install() -> () = install_async, install_in;
@@ -95,6 +97,30 @@ impl Conn {
         forget(name: &str, identity: &Identity) -> bool = forget_async, forget_in;
         erase_scope(scope: &str) -> u64 = erase_scope_async, erase_scope_in;
         purge(batch_size: u32) -> u64 = purge_async, purge_in;
+        find(key: &str, limit: u32) -> Vec<Record> = find_async, find_in;
+        install_key_index() -> () = install_key_index_async, install_key_index_in;
+        count_with_old_secrets() -> u64 = count_with_old_secrets_async, count_with_old_secrets_in;
+        install_all() -> () = install_all_async, install_all_in;
+        check_all() -> () = check_all_async, check_all_in;
+        install_steps() -> () = install_steps_async, install_steps_in;
+        list_runs(after: Option<&str>, limit: u32) -> Vec<steps::Run> = list_runs_async, list_runs_in;
+        list_parked_runs(after: Option<&str>, limit: u32) -> Vec<steps::Run> = list_parked_runs_async, list_parked_runs_in;
+        resume_run(id: &str) -> bool = resume_run_async, resume_run_in;
+        give_up_run(id: &str) -> bool = give_up_run_async, give_up_run_in;
+        runs_status() -> steps::Status = runs_status_async, runs_status_in;
+        install_outbox() -> () = install_outbox_async, install_outbox_in;
+        list_parked_messages(after: Option<&str>, limit: u32) -> Vec<outbox::Parked> = list_parked_messages_async, list_parked_messages_in;
+        retry_message(id: &str) -> bool = retry_message_async, retry_message_in;
+        discard_message(id: &str) -> bool = discard_message_async, discard_message_in;
+        outbox_status() -> outbox::Status = outbox_status_async, outbox_status_in;
+    }
+
+    pub fn send_message(mut self: &mut Self, store: &Store, message: Message) -> Result<String, Error> {
+        if self.is_async() {
+            wait(store.send_async(&mut self, message))
+        } else {
+            store.send(&mut self, message)
+        }
     }
 
     pub fn is_async(&mut self) -> bool {
@@ -172,6 +198,18 @@ impl Conn {
     #[track_caller]
     pub fn number(&mut self, sql: &str) -> i64 {
         wait(self.fetch(sql)).unwrap()[0]
+    }
+
+    /// How many rows this MySQL or MariaDB session has read so far, in scans of tables and of indexes.
+    pub fn rows_read(&mut self) -> i64 {
+        let query = |schema| {
+            format!(
+                "SELECT CAST(sum(variable_value) AS SIGNED) AS n FROM {schema}.session_status
+                WHERE variable_name IN ('Handler_read_next', 'Handler_read_prev', 'Handler_read_rnd_next')"
+            )
+        };
+        wait(self.fetch(&query("information_schema")))
+            .map_or_else(|_| self.number(&query("performance_schema")), |rows| rows[0])
     }
 
     #[track_caller]

@@ -115,6 +115,16 @@ impl Db {
         conn
     }
 
+    /// Connects from any thread, for as long as it is kept.
+    pub(super) fn connector(&self) -> Box<dyn Fn() -> Box<Conn> + Send + Sync> {
+        let (driver, url, session) = (self.driver, self.url.clone(), variant::CURRENT.get().session);
+        Box::new(move || {
+            let mut conn = connect(driver, &url);
+            conn.sql_if_any(session);
+            conn
+        })
+    }
+
     pub fn pool(&self, size: u32, timeout: Duration) -> Box<dyn Lender> {
         let PoolKind::Plain(build) = self.pool else { panic!("the case must need `Pool`") };
         build(&self.url, size, timeout)
@@ -184,17 +194,27 @@ impl Db {
     #[track_caller]
     pub fn sql(&self, sql: &str) {
         self.observer.lock().unwrap().sql(&self.in_store(sql));
+        variant::STORE.with_borrow(|(_, cache)| cache.iter().for_each(|cache| cache.empty()));
     }
 
     fn in_store(&self, sql: &str) -> String {
         let quote = self.server().choose('"', '"', '`');
-        let table = variant::CURRENT.get().table;
-        table.map_or_else(|| sql.into(), |table| sql.replace("idem_keys", &format!("{quote}{table}{quote}")))
+        let Some(table) = variant::CURRENT.get().table else { return sql.into() };
+        let beside = |sql: String, name| sql.replace(name, &format!("{quote}{name}_{table}{quote}"));
+        let sql = ["idem_runs", "idem_steps", "idem_outbox", "idem_held", "idem_leases"]
+            .into_iter()
+            .fold(sql.into(), beside);
+        sql.replace("idem_keys", &format!("{quote}{table}{quote}"))
     }
 
     /// A log of statements cannot record a write under READ COMMITTED.
     pub fn can_write_at(level: Isolation) -> bool {
         level != Isolation::ReadCommitted || !variant::CURRENT.get().session.contains("binlog_format")
+    }
+
+    /// For SQL that waits for a lock on SQLite, where other writers are at work.
+    pub fn wait_for_locks(&self) {
+        self.observer.lock().unwrap().sql_if_any(self.server().choose("PRAGMA busy_timeout = 60000", "", ""));
     }
 
     pub fn expire_all(&self) {

@@ -60,6 +60,8 @@ pub enum Capability {
     Cancellation,
     /// The first driver of each server races at full length. For the others a tenth keeps the suite short.
     LongRaces,
+    /// The server's own connection type, for what no wrapper can change.
+    Native,
 }
 
 pub struct Driver {
@@ -75,6 +77,7 @@ impl Driver {
     pub fn has(&self, capability: Capability) -> bool {
         use Capability as Has;
         match capability {
+            Has::Native => self.is_native(),
             Has::Sync => !self.is_async,
             Has::Async => self.is_async,
             Has::SnapshotIsolation => self.server == Server::Mariadb,

@@ -3,6 +3,8 @@
 // Without `full`, what serves the other databases is unused.
 #![cfg_attr(not(feature = "full"), allow(dead_code))]
 
+mod any_pool;
+pub mod caches;
 mod conn;
 mod db;
 #[macro_use]
@@ -24,6 +26,7 @@ use idem_tests::timeout::{CASE_TIMEOUT, within};
 use libtest_mimic::{Arguments, Trial};
 use tokio::runtime::Runtime;
 
+pub use self::any_pool::{AnyPool, Pooled};
 pub use self::conn::{Conn, Control, Pledge};
 use self::db::PoolKind;
 pub use self::db::{Db, Tally};
@@ -123,6 +126,7 @@ fn trials(driver: &'static Driver, variant: &'static Variant, cases: &[&'static 
                 within(CASE_TIMEOUT, move || {
                     let _context = RUNTIME.enter();
                     variant::CURRENT.set(variant);
+                    variant::STORE.set(variant.new_store());
                     (case.run)(&Db::create(driver, pool, name));
                 });
                 Ok(())
@@ -153,10 +157,11 @@ pub fn spawn<'s, T: Send + 's>(
     scope: &'s Scope<'s, '_>,
     work: impl FnOnce() -> T + Send + 's,
 ) -> ScopedJoinHandle<'s, T> {
-    let variant = variant::CURRENT.get();
+    let (variant, store) = (variant::CURRENT.get(), variant::STORE.with_borrow(Clone::clone));
     scope.spawn(move || {
         let _context = RUNTIME.enter();
         variant::CURRENT.set(variant);
+        variant::STORE.set(store);
         work()
     })
 }
@@ -184,7 +189,16 @@ pub fn pay<'a>() -> Operation<'a, Reply> {
 
 /// The store of the case's variant.
 pub fn store() -> Store {
-    variant::CURRENT.get().table.map_or_else(Store::new, |table| Store::new().table(table))
+    variant::STORE.with_borrow(|(store, _)| store.clone())
+}
+
+#[track_caller]
+pub fn until(goal: &str, mut is_done: impl FnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < PATIENCE, "waited in vain until {goal}");
+        thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Whether this is the statement that commits idem's transaction.

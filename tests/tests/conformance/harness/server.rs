@@ -26,6 +26,10 @@ impl Server {
             .unwrap_or_else(|_| panic!("{variable} is not set; `scripts/test` starts the servers"))
     }
 
+    pub fn is_mysql_like(self) -> bool {
+        self.choose(false, false, true)
+    }
+
     pub fn choose<T>(self, sqlite: T, postgres: T, mysql: T) -> T {
         match self {
             Self::Sqlite => sqlite,
@@ -108,6 +112,16 @@ impl Server {
             "DO 'BEGIN RAISE internal_error; END'",
             "SIGNAL SQLSTATE 'HY000'",
         )
+    }
+
+    /// A table with the column `n`, with the numbers from 1 to `count`, which is at most 10,000.
+    pub fn numbers(count: u32) -> String {
+        let digits =
+            (0..10).map(|digit| format!("SELECT {digit} AS d")).collect::<Vec<_>>().join(" UNION ALL ");
+        let all = format!(
+            "SELECT 1 + a.d + 10 * b.d + 100 * c.d + 1000 * e.d AS n FROM ({digits}) a, ({digits}) b, ({digits}) c, ({digits}) e"
+        );
+        format!("(SELECT n FROM ({all}) every_one WHERE n <= {count}) numbers")
     }
 
     pub fn ddl(self) -> &'static str {

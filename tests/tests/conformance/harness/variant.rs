@@ -1,8 +1,13 @@
 //! Settings that real servers have, and other ways to make the same calls. A part of the suite runs under each.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use idem_diesel::cache::Cache;
+use idem_diesel::{Keyring, Store};
 
 use super::Server::{self, Mariadb, Mysql, Postgres, Sqlite};
+use super::caches::{self, Emptiable};
 
 pub struct Variant {
     pub name: &'static str,
@@ -16,6 +21,20 @@ pub struct Variant {
     pub table: Option<&'static str>,
     /// Whether each single call is made as a batch of one. This variant runs `SINGLE_CALL_TOPICS`, and the others `CORE`.
     pub is_batched: bool,
+    pub cache: Option<fn() -> Arc<dyn Cache>>,
+    pub is_encrypted: bool,
+}
+
+impl Variant {
+    /// One case's store, and its cache.
+    pub fn new_store(&self) -> (Store, Option<Arc<Emptiable>>) {
+        let mut store = self.table.map_or_else(Store::new, |table| Store::new().table(table));
+        if self.is_encrypted {
+            store = store.encrypt(Keyring::new(&[7; 32]).unwrap()).encrypt_outbox();
+        }
+        let cache = self.cache.map(|cache| Emptiable::new(cache()));
+        (cache.iter().cloned().fold(store, Store::cache), cache)
+    }
 }
 
 pub const PLAIN: Variant = Variant {
@@ -26,6 +45,8 @@ pub const PLAIN: Variant = Variant {
     session: "",
     table: None,
     is_batched: false,
+    cache: None,
+    is_encrypted: false,
 };
 
 const fn session(name: &'static str, servers: &'static [Server], session: &'static str) -> Variant {
@@ -38,6 +59,10 @@ pub static ALL: &[Variant] = &[
     Variant { name: "batch-of-one", is_batched: true, ..PLAIN },
     // This name works only in quotes.
     Variant { name: "other-table", table: Some("Order-1"), ..PLAIN },
+    Variant { name: "memory-cache", cache: Some(caches::memory), ..PLAIN },
+    #[cfg(feature = "full")]
+    Variant { name: "redis-cache", cache: Some(caches::redis), ..PLAIN },
+    Variant { name: "encrypted", is_encrypted: true, ..PLAIN },
     // The server converts each string that it receives to the database's character set.
     Variant {
         before_tables: LATIN1_DATABASE,
@@ -93,6 +118,7 @@ pub const CORE: &[&str] = &[
     "input::text_of_any_script_is_stored_unchanged",
     "nesting::a_call_shares_the_fate_of_the_callers_transaction",
     "nesting::calls_nest",
+    "outbox::a_refused_message_is_parked_and_holds_up_only_its_key",
     "races::a_duplicate_of_a_running_call_hears_in_flight",
     "races::sixteen_identical_calls_run_one_body_at_each_level",
     "races::unrelated_serializable_calls_do_not_conflict",
@@ -101,9 +127,11 @@ pub const CORE: &[&str] = &[
     "records::erasing_a_scope_spares_the_others",
     "records::a_purge_deletes_the_expired_in_batches",
     "schema::installing_again_keeps_the_records",
+    "steps::a_timed_out_charge_is_neither_compensated_nor_changed",
 ];
 
 thread_local! {
     /// The variant of the case that this thread works for.
     pub static CURRENT: Cell<&'static Variant> = const { Cell::new(&PLAIN) };
+    pub static STORE: RefCell<(Store, Option<Arc<Emptiable>>)> = RefCell::default();
 }
