@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
+use async_nats::HeaderMap;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::{self, Context, stream};
+use idem_diesel::Delivery;
+
+/// Under the name `Nats-Msg-Id`, the broker would also drop the duplicates that come within two minutes.
+pub const ID_HEADER: &str = "Message-Id";
 
 /// How long the broker waits for an acknowledgement before it delivers a message again.
 const ACK_WAIT: Duration = Duration::from_secs(3);
@@ -17,21 +22,18 @@ pub struct Broker {
 impl Broker {
     pub async fn connect(url: &str, name: &str) -> anyhow::Result<Self> {
         let mut context = jetstream::new(async_nats::connect(url).await?);
-        context.set_timeout(Duration::from_secs(30));
+        context.set_timeout(Duration::from_secs(5));
         let config = stream::Config { name: name.into(), subjects: vec![name.into()], ..Default::default() };
         context.get_or_create_stream(config).await?;
         Ok(Self { context, name: name.into() })
     }
 
-    /// Returns once the broker has stored every message.
-    pub async fn publish(&self, messages: Vec<String>) -> anyhow::Result<()> {
-        let mut receipts = Vec::new();
-        for message in messages {
-            receipts.push(self.context.publish(self.name.clone(), message.into()).await?);
-        }
-        for receipt in receipts {
-            receipt.await?;
-        }
+    /// Returns once the broker has stored the message.
+    pub async fn publish(&self, message: &Delivery) -> anyhow::Result<()> {
+        let mut headers = HeaderMap::new();
+        headers.insert(ID_HEADER, message.id());
+        let payload = message.bytes().to_vec().into();
+        self.context.publish_with_headers(self.name.clone(), headers, payload).await?.await?;
         Ok(())
     }
 

@@ -16,6 +16,6 @@ pub fn open(folder: &Path, file: &str, schema: &str) -> anyhow::Result<SqliteCon
     let mut conn = SqliteConnection::establish(&folder.join(file).to_string_lossy())?;
     conn.batch_execute(SETTINGS)?;
     conn.batch_execute(schema)?;
-    idem_diesel::install(&mut conn)?;
+    idem_diesel::install_all(&mut conn)?;
     Ok(conn)
 }

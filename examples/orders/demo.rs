@@ -2,8 +2,11 @@
 
 use std::time::SystemTime;
 
+use idem_diesel::{Delivery, Relay, Undelivered};
+use tokio::task::spawn_blocking;
+
 use crate::broker::Broker;
-use crate::relay::Relay;
+use crate::relay;
 use crate::shop::Shop;
 use crate::stock::Stock;
 
@@ -20,15 +23,25 @@ pub async fn run(url: &str) -> anyhow::Result<()> {
 
     Shop::open(folder.path())?.run(REQUESTS.as_bytes())?;
 
-    let mut relay = Relay::open(folder.path(), broker.clone())?;
-    let first = relay.publish().await?;
-    println!("relay: published {} events, and stopped before deleting them", first.len());
-    let second = relay.publish().await?;
-    relay.delete(&second).await?;
+    // The first relay never hears that the broker has stored its message, so the second sends it again.
+    let (pool, deaf) = (relay::open_pool(folder.path())?, broker.clone());
+    let unconfirmed = Relay::new_async(async move |message: Delivery| {
+        deaf.publish(&message).await.map_err(Undelivered::unavailable)?;
+        Err::<(), _>(Undelivered::unavailable("the confirmation was lost"))
+    });
+    let lost = spawn_blocking({
+        let pool = pool.clone();
+        move || unconfirmed.concurrency(1).run_once(&pool)
+    });
+    let lost = lost.await??.unavailable;
+    println!("relay: published {lost} event, and lost its confirmation");
+    let relay = relay::to(broker.clone()).concurrency(1);
+    let delivered = spawn_blocking(move || relay.run_once(&pool)).await??.delivered;
+    println!("relay: published {delivered} events");
 
     let mut stock = Stock::open(folder.path(), &broker).await?;
     let mut consumed = 0;
-    while consumed < first.len() + second.len() {
+    while consumed < usize::try_from(lost + delivered)? {
         consumed += stock.consume().await?;
     }
     for (item, available) in stock.levels().await? {

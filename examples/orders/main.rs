@@ -10,14 +10,12 @@
 //! shop:  order 2 placed
 //! shop:  order 2 failed
 //! shop:  order 2 failed (replayed)
-//! relay: published 3 events, and stopped before deleting them
+//! relay: published 1 event, and lost its confirmation
 //! relay: published 3 events
 //! stock: message 1, delivery 1: applied, 9997 left
-//! stock: message 2, delivery 1: applied, 9995 left
-//! stock: message 3, delivery 1: applied, 10000 left
-//! stock: message 4, delivery 1: replayed
-//! stock: message 5, delivery 1: replayed
-//! stock: message 6, delivery 1: replayed
+//! stock: message 2, delivery 1: replayed
+//! stock: message 3, delivery 1: applied, 9995 left
+//! stock: message 4, delivery 1: applied, 10000 left
 //! bolt: 9997
 //! nut: 10000
 //! washer: 10000
@@ -37,7 +35,6 @@ mod stock;
 use std::path::Path;
 
 use crate::broker::Broker;
-use crate::relay::Relay;
 use crate::server::Server;
 use crate::shop::Shop;
 use crate::stock::Stock;
@@ -60,7 +57,7 @@ async fn main() -> anyhow::Result<()> {
         ["demo", url] => demo::run(url).await,
         ["shop", folder] => Shop::open(Path::new(folder))?.run(std::io::stdin().lock()),
         ["relay", folder, url, stream] => {
-            Relay::open(Path::new(folder), Broker::connect(url, stream).await?)?.run().await
+            relay::run(Path::new(folder), Broker::connect(url, stream).await?).await
         }
         ["stock", folder, url, stream] => {
             Stock::open(Path::new(folder), &Broker::connect(url, stream).await?).await?.run().await

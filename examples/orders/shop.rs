@@ -5,18 +5,19 @@ use std::path::Path;
 
 use anyhow::Context;
 use diesel::prelude::*;
-use idem_diesel::{Outcome, idempotent};
+use idem_diesel::{Message, Outcome, idempotent, outbox};
 use serde::{Deserialize, Serialize};
 
 use crate::database;
 use crate::event::{Event, Step};
 
+pub const FILE: &str = "orders.db";
+
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS orders (
         id INTEGER PRIMARY KEY, item TEXT NOT NULL, quantity INTEGER NOT NULL CHECK (quantity > 0),
         has_failed BOOLEAN NOT NULL DEFAULT FALSE
-    );
-    CREATE TABLE IF NOT EXISTS outbox (id INTEGER PRIMARY KEY AUTOINCREMENT, event TEXT NOT NULL)";
+    )";
 
 diesel::table! {
     orders {
@@ -24,13 +25,6 @@ diesel::table! {
         item -> Text,
         quantity -> Integer,
         has_failed -> Bool,
-    }
-}
-
-diesel::table! {
-    outbox {
-        id -> BigInt,
-        event -> Text,
     }
 }
 
@@ -58,8 +52,7 @@ fn fail(conn: &mut SqliteConnection, id: i64) -> anyhow::Result<Outcome<()>> {
 
 fn announce(conn: &mut SqliteConnection, order: Order, step: Step) -> anyhow::Result<()> {
     let event = Event { order_id: order.id, step, item: order.item, quantity: order.quantity };
-    let event = serde_json::to_string(&event)?;
-    diesel::insert_into(outbox::table).values(outbox::event.eq(event)).execute(conn)?;
+    outbox::send(conn, Message::new("orders", &event).key(&order.id))?;
     Ok(())
 }
 
@@ -70,11 +63,11 @@ enum Request {
     Fail(i64),
 }
 
-pub struct Shop(pub SqliteConnection);
+pub struct Shop(SqliteConnection);
 
 impl Shop {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        database::open(folder, "orders.db", SCHEMA).map(Self)
+        database::open(folder, FILE, SCHEMA).map(Self)
     }
 
     /// Serves one request a line.

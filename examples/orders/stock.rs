@@ -11,7 +11,7 @@ use diesel_async::RunQueryDsl;
 use futures_util::TryStreamExt;
 use idem_diesel::{Call, Conflict, Error, Identity, Operation, Outcome};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, ID_HEADER};
 use crate::database::{self, AsyncSqlite};
 use crate::event::{Event, Step};
 
@@ -31,14 +31,18 @@ diesel::table! {
     }
 }
 
-/// The step is part of the key, so that an order and its compensation each count once.
-fn identify(event: &Event) -> Identity {
-    Identity::new(&(event.order_id, event.step)).argument(event)
+/// The message's id is the same however often it is published or delivered.
+fn identify((id, event): &(String, Event)) -> Identity {
+    Identity::new(id).argument(event)
 }
 
 /// A redelivered order may arrive after its own compensation, and a sum is the same in any order. For that
 /// reason nothing is refused for lack of stock: a level below zero is a back order.
-async fn apply(conn: &mut AsyncSqlite, event: &Event, _: &Call) -> Result<Outcome<i64>, Error> {
+async fn apply(
+    conn: &mut AsyncSqlite,
+    (_, event): &(String, Event),
+    _: &Call,
+) -> Result<Outcome<i64>, Error> {
     let change = match event.step {
         Step::Placed => -i64::from(event.quantity),
         Step::Failed => i64::from(event.quantity),
@@ -61,7 +65,11 @@ impl Stock {
 
     pub async fn run(mut self) -> anyhow::Result<()> {
         loop {
-            self.consume().await?;
+            // The broker may be restarting.
+            if let Err(error) = self.consume().await {
+                println!("stock: {error}");
+                tokio::time::sleep(BATCH_WAIT).await;
+            }
         }
     }
 
@@ -72,9 +80,10 @@ impl Stock {
 
         let (mut messages, mut events) = (Vec::new(), Vec::new());
         for message in &batch {
-            if let Ok(event) = serde_json::from_slice(&message.payload) {
+            let id = message.headers.as_ref().and_then(|headers| headers.get(ID_HEADER));
+            if let (Some(id), Ok(event)) = (id, serde_json::from_slice(&message.payload)) {
                 messages.push(message);
-                events.push(event);
+                events.push((id.to_string(), event));
             } else {
                 settle(message, AckKind::Term, "set aside: it is no event").await?;
             }

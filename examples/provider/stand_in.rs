@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use idem_diesel::axum::IdempotencyKey;
@@ -24,15 +25,19 @@ async fn charge(
     State(ledger): State<Arc<Mutex<Ledger>>>,
     key: IdempotencyKey,
     Json(cents): Json<i64>,
-) -> String {
+) -> Result<String, StatusCode> {
     let mut ledger = ledger.lock().await;
     ledger.requests += 1;
     if let Some(id) = ledger.charges.get(key.as_str()) {
         println!("  provider: knows this key, and answers {id} again");
-        return id.clone();
+        return Ok(id.clone());
+    }
+    if cents > 10_000 {
+        println!("  provider: declines {cents} cents");
+        return Err(StatusCode::PAYMENT_REQUIRED);
     }
     let id = format!("ch_{}", ledger.charges.len() + 1);
     println!("  provider: charges {cents} cents as {id}");
     ledger.charges.insert(key.as_str().into(), id.clone());
-    id
+    Ok(id)
 }

@@ -18,13 +18,14 @@ const MYSQL_BEGIN: &str =
     "SET @idem_autocommit = @@autocommit, autocommit = 0, autocommit = 1, autocommit = 0";
 
 /// Ends the transaction, and gives the session its `autocommit` back. The server skips that if the first part fails.
+/// Without the addition, MariaDB would read the setting as the text `ON`, whose number is 0.
 macro_rules! mysql_end {
     ($before:literal, $end:literal, $after:literal) => {
         concat!(
             $before,
             $end,
             " AND NO CHAIN NO RELEASE; ",
-            "SET autocommit = CAST(COALESCE(@idem_autocommit, @@autocommit) AS SIGNED), @idem_autocommit = NULL",
+            "SET autocommit = CAST(COALESCE(@idem_autocommit, @@autocommit + 0) AS SIGNED), @idem_autocommit = NULL",
             $after
         )
     };

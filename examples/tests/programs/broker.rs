@@ -15,22 +15,28 @@ pub fn url() -> anyhow::Result<String> {
 /// The example creates the stream. It is deleted when this is dropped.
 pub struct Stream {
     pub name: String,
+    pub url: String,
     context: Context,
     runtime: Runtime,
 }
 
 impl Stream {
-    pub fn new(label: &str) -> anyhow::Result<Self> {
+    pub fn new(label: &str, url: String) -> anyhow::Result<Self> {
         let name = format!("idem-{label}-{}", SystemTime::UNIX_EPOCH.elapsed()?.as_nanos());
-        let (runtime, url) = (Runtime::new()?, url()?);
-        let mut context = runtime.block_on(async { async_nats::connect(url).await.map(jetstream::new) })?;
-        context.set_timeout(PATIENCE);
-        Ok(Self { name, context, runtime })
+        let runtime = Runtime::new()?;
+        let mut context = runtime.block_on(async { async_nats::connect(&url).await.map(jetstream::new) })?;
+        context.set_timeout(PATIENCE / 10);
+        Ok(Self { name, url, context, runtime })
     }
 
-    pub fn publish(&self, message: &str) -> anyhow::Result<()> {
+    pub fn publish(&self, id: &str, message: &str) -> anyhow::Result<()> {
         self.runtime.block_on(async {
-            self.context.publish(self.name.clone(), message.to_owned().into()).await?.await?;
+            let mut headers = async_nats::HeaderMap::new();
+            headers.insert("Message-Id", id);
+            self.context
+                .publish_with_headers(self.name.clone(), headers, message.to_owned().into())
+                .await?
+                .await?;
             Ok(())
         })
     }

@@ -32,7 +32,7 @@ fn a_webhook_counts_once_and_only_if_it_is_signed_and_recent() -> anyhow::Result
 
 #[test]
 #[timeout(300_000)]
-fn a_payment_that_crashes_before_its_commit_is_charged_once() -> anyhow::Result<()> {
+fn a_payment_that_crashes_after_its_charge_is_finished_with_no_retry() -> anyhow::Result<()> {
     assert_prints_as_documented(&mut example("provider")?, include_str!("../../provider/main.rs"));
     Ok(())
 }

@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 use crate::broker::{self, Stream};
 use crate::process::{self, Running};
+use crate::server::Server;
 use crate::tripwire::Tripwire;
 
 const SEED: u64 = 1;
@@ -30,14 +31,30 @@ type Levels = BTreeMap<String, i64>;
 
 #[test]
 #[timeout(900_000)]
-fn ten_thousand_events_leave_the_stock_exact_though_the_relay_and_the_consumer_are_killed()
+fn ten_thousand_events_leave_the_stock_exact_though_every_role_and_the_broker_are_killed()
 -> anyhow::Result<()> {
-    let system = System::new("kills")?;
+    let server = Server::start("nats")?;
+    let system = System::on("kills", server.url.clone())?;
     let mut rng = Rng::with_seed(SEED);
     let (requests, expected) = workload(&mut rng);
+    // Each producer is killed a little later than the one before. Its client then repeats all its requests.
+    system.shop("")?;
+    for orders in (500..4_000).step_by(500) {
+        Running::start(&mut system.shop_command(&requests)?)?
+            .until("it has got on", || Ok(system.count("orders.db", "orders")? >= orders))?;
+    }
     system.shop(&requests)?;
     assert_eq!(system.count("orders.db", "orders WHERE has_failed")?, 2_000);
-    assert_eq!(system.count("orders.db", "outbox")?, 10_000);
+    assert_eq!(system.pending()?, 10_000);
+
+    // Two relays and a consumer live through the broker's death.
+    let (second, mut first, consumer) =
+        (system.start("relay")?, system.start("relay")?, system.start("stock")?);
+    first.until("some are published", || Ok(system.pending()? < 9_800))?;
+    server.kill_and_restart()?;
+    let left = system.pending()?;
+    first.until("more are published", || Ok(system.pending()? < left - 400))?;
+    drop((first, second, consumer));
 
     let (relay_rng, stock_rng) = (rng.fork(), rng.fork());
     thread::scope(|scope| {
@@ -81,18 +98,19 @@ fn workload(rng: &mut Rng) -> (String, Levels) {
     (requests.join("\n"), levels.into())
 }
 
-/// Kills relays in the middle of publishing, and then lets one finish.
+/// Kills relays in the middle of publishing, and then lets two finish.
 fn relay_through_kills(system: &System, mut rng: Rng) -> anyhow::Result<()> {
     for _ in 0..KILLS_PER_ROLE {
-        system.kill("relay", &system.stream.name, rng.usize(1..600), &mut rng)?;
+        system.kill("relay", &system.stream.name, rng.usize(1..100), &mut rng)?;
     }
-    system.start("relay")?.until("the outbox is empty", || Ok(system.count("orders.db", "outbox")? == 0))
+    let _second = system.start("relay")?;
+    system.start("relay")?.until("the outbox is empty", || Ok(system.pending()? == 0))
 }
 
 /// Kills consumers by turns: while one acknowledges a batch, and soon after one has asked for a batch.
 fn kill_consumers(system: &System, mut rng: Rng) -> anyhow::Result<()> {
     for _ in 0..KILLS_PER_ROLE / 2 {
-        system.kill("stock", "$JS.ACK", rng.usize(1..700), &mut rng)?;
+        system.kill("stock", "$JS.ACK", rng.usize(1..300), &mut rng)?;
         system.kill("stock", "$JS.API.CONSUMER.MSG.NEXT", rng.usize(1..6), &mut rng)?;
     }
     Ok(())
@@ -105,18 +123,21 @@ fn bad_events_hold_up_no_others_and_one_that_can_be_mended_is_kept() -> anyhow::
     let mut consumer = system.start("stock")?;
     consumer.until("it subscribes", || Ok(system.stream.consumer().is_ok()))?;
     let event = |order_id: i64, step: &str, item: &str, quantity: i64| {
-        json!({"order_id": order_id, "step": step, "item": item, "quantity": quantity}).to_string()
+        (
+            format!("{order_id} {step}"),
+            json!({"order_id": order_id, "step": step, "item": item, "quantity": quantity}).to_string(),
+        )
     };
-    for message in [
+    for (id, message) in [
         event(1, "placed", "bolt", 3),
-        "not JSON".into(),
+        ("0".into(), "not JSON".into()),
         event(1, "placed", "bolt", 900),
         event(2, "placed", "rivet", 4),
         // A compensation that overtakes its order.
         event(3, "failed", "nut", 5),
         event(3, "placed", "nut", 5),
     ] {
-        system.stream.publish(&message)?;
+        system.stream.publish(&id, &message)?;
     }
 
     consumer.until("the last message is handled", || Ok(system.log("stock")?.contains("message 6,")))?;
@@ -149,7 +170,7 @@ fn a_refused_request_leaves_no_event() -> anyhow::Result<()> {
     let causes = ["a different request", "quantity > 0", "there is no order 3", "expected"];
     assert_eq!(refusals.len(), causes.len(), "{log}");
     assert!(refusals.iter().zip(causes).all(|(line, cause)| line.contains(cause)), "{log}");
-    assert_eq!(system.count("orders.db", "outbox")?, 1);
+    assert_eq!(system.pending()?, 1);
     Ok(())
 }
 
@@ -161,7 +182,11 @@ struct System {
 
 impl System {
     fn new(label: &str) -> anyhow::Result<Self> {
-        Ok(Self { folder: tempfile::tempdir()?, stream: Stream::new(label)? })
+        Self::on(label, broker::url()?)
+    }
+
+    fn on(label: &str, url: String) -> anyhow::Result<Self> {
+        Ok(Self { folder: tempfile::tempdir()?, stream: Stream::new(label, url)? })
     }
 
     /// All the processes of one role share a log.
@@ -176,19 +201,29 @@ impl System {
         Ok(fs::read_to_string(self.folder.path().join(role))?)
     }
 
-    fn shop(&self, requests: &str) -> anyhow::Result<()> {
+    fn shop_command(&self, requests: &str) -> anyhow::Result<Command> {
         let file = self.folder.path().join("requests");
         fs::write(&file, requests)?;
-        process::lines(self.command("shop", &[])?.stdin(File::open(file)?)).map(drop)
+        let mut command = self.command("shop", &[])?;
+        command.stdin(File::open(file)?);
+        Ok(command)
+    }
+
+    fn shop(&self, requests: &str) -> anyhow::Result<()> {
+        process::lines(&mut self.shop_command(requests)?).map(drop)
+    }
+
+    fn pending(&self) -> anyhow::Result<i64> {
+        self.count("orders.db", "(SELECT id FROM idem_outbox UNION ALL SELECT id FROM idem_held)")
     }
 
     fn start(&self, role: &str) -> anyhow::Result<Running> {
-        Running::start(&mut self.command(role, &[&broker::url()?, &self.stream.name])?)
+        Running::start(&mut self.command(role, &[&self.stream.url, &self.stream.name])?)
     }
 
     fn kill(&self, role: &str, subject: &str, count: usize, rng: &mut Rng) -> anyhow::Result<()> {
         let tripwire = Tripwire { subject, count, delay: Duration::from_millis(rng.u64(..60)) };
-        tripwire.kill(&broker::url()?, |url| self.command(role, &[url, &self.stream.name]))
+        tripwire.kill(&self.stream.url, |url| self.command(role, &[url, &self.stream.name]))
     }
 
     fn open(&self, database: &str) -> anyhow::Result<SqliteConnection> {

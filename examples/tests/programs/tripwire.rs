@@ -56,15 +56,18 @@ impl Tripwire<'_> {
         })
     }
 
-    /// A NATS message is a line `PUB subject ..`, and then its payload, which here is one line too.
+    /// A NATS message is a line `PUB subject ..`, and then its payload, which here is one line too. One with headers
+    /// starts with `HPUB`, and has three lines more.
     fn forward(&self, client: &TcpStream, mut broker: &TcpStream) -> anyhow::Result<()> {
         let (mut client, start) = (BufReader::new(client), format!("PUB {}", self.subject));
         let mut seen = 0;
         while seen < self.count {
             let mut message = String::new();
             ensure!(client.read_line(&mut message)? > 0, "the process hung up after {seen} of `{start}`");
-            if message.starts_with(&start) {
-                client.read_line(&mut message)?;
+            if message.trim_start_matches('H').starts_with(&start) {
+                for _ in 0..if message.starts_with('H') { 4 } else { 1 } {
+                    client.read_line(&mut message)?;
+                }
                 seen += 1;
             }
             broker.write_all(message.as_bytes())?;

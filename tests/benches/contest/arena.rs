@@ -40,11 +40,11 @@ pub struct Setup {
 
 impl Setup {
     pub fn contenders(self) -> &'static [Contender] {
-        use Contender::{Bare, Hand, Idem, Layer, Lookup, Redis};
+        use Contender::{Bare, Cached, Hand, Idem, Layer, Lookup, Memory, Redis};
         if self.driver == Driver::Http {
-            &[Bare, Hand, Layer, Idem]
+            &[Bare, Hand, Layer, Idem, Memory]
         } else {
-            &[Bare, Hand, Lookup, Redis, Idem]
+            &[Bare, Hand, Lookup, Redis, Idem, Cached]
         }
     }
 }
@@ -73,6 +73,13 @@ impl Address {
             Driver::Http => http::clients(self, count),
             _ => (0..count).map(|_| direct::client(self)).collect(),
         }
+    }
+
+    /// A store with Redis in front, which a slow machine does not take for one that is down.
+    pub fn cached_store(&self) -> Result<idem_diesel::Store> {
+        let cache = idem_diesel::RedisCache::new(redis::Client::open(&*self.redis_url)?)
+            .timeout(Duration::from_secs(10));
+        Ok(idem_diesel::Store::new().cache(cache))
     }
 
     pub fn client(&self) -> Result<Box<dyn Client>> {
@@ -176,7 +183,7 @@ impl Referee {
     }
 
     fn install(&mut self) -> Result<()> {
-        on_any!(self, conn => idem_diesel::install(conn))
+        on_any!(self, conn => idem_diesel::install_all(conn))
     }
 
     pub fn purge(&mut self, batch_size: u32) -> Result<u64> {

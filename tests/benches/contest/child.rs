@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::arena::Address;
 use crate::contenders::{Client, Contender};
 use crate::order::Order;
+use crate::sections::{gate, outbox};
 use crate::trap::{self, Moment};
 
 const VARIABLE: &str = "IDEM_BENCH_JOB";
@@ -30,6 +31,10 @@ pub enum Task {
     Peak(Order, usize),
     /// Reports the resident memory after each tenth of that many calls.
     Endure(u32),
+    /// Reports how many statements its duplicates of one call have sent.
+    Duplicate,
+    /// Relays that many messages.
+    Drain(u32),
 }
 
 impl Job {
@@ -58,6 +63,8 @@ impl Job {
             }
             Task::Peak(order, length) => vec![peak(client, contender, order, length)?],
             Task::Endure(calls) => endure(client, contender, calls)?,
+            Task::Duplicate => vec![gate::duplicate(&self.address, contender)?],
+            Task::Drain(count) => outbox::drain(&self.address, count)?,
         };
         println!("{}", serde_json::to_string(&report)?);
         Ok(())
@@ -97,7 +104,7 @@ fn run_and_replay(client: &mut dyn Client, contender: Contender, replays: u32) -
 }
 
 /// The kernel's count takes in the buffers of C client libraries, which a Rust allocator never sees.
-fn bytes(field: &str) -> Result<f64> {
+pub fn bytes(field: &str) -> Result<f64> {
     let status = fs::read_to_string("/proc/self/status")?;
     let line = status.lines().find(|line| line.starts_with(field));
     let kibibytes =

@@ -12,6 +12,8 @@ NAMES = {
     "redis": "Redis",
     "layer": "`axum-idempotent`",
     "idem": "idem",
+    "cached": "idem with Redis",
+    "memory": "idem with a memory cache",
 }
 
 
@@ -133,6 +135,74 @@ def records(results: Results) -> str:
     return table(["PostgreSQL", "Among 500,000 records", "Among 5 million", "Ratio"], rows)
 
 
+def caches(results: Results) -> str:
+    def row(name: str, works: dict[str, Lanes]) -> list[str]:
+        lane, rival = ("cached", "redis") if "cached" in works["first"] else ("memory", "layer")
+        return [name, NAMES[rival], *(ratio(works[work], lane, rival) for work in ["replay", "first"])]
+
+    rows = (row(name, works) for name, works in results.section("calls").items() if "SQLite" not in name)
+    return table(["", "Rival", "Replay ÷ the rival's", "First run ÷ the rival's"], rows)
+
+
+def gate(results: Results) -> str:
+    head = ["Statements with Redis", "Without"]
+    return pairs(
+        results, "gate", "statements", head, lambda lanes: [typical(lanes, "cached"), typical(lanes, "idem")]
+    )
+
+
+def encryption(results: Results) -> str:
+    rows = (
+        [name, *(ratio(works[work], "encrypted", "idem") for work in ["first", "replay"])]
+        for name, works in results.section("encryption").items()
+    )
+    return table(["", "First run ÷ in clear", "Replay ÷ in clear"], rows)
+
+
+def steps(results: Results) -> str:
+    def row(name: str, works: dict[str, Lanes]) -> list[str]:
+        first, commits = (
+            works["first"],
+            ", ".join(typical(works["commits"], lane) for lane in ["idem", "durare", "hand"]),
+        )
+        ratios = [
+            ratio(first, "idem", "durare"),
+            ratio(first, "idem", "hand"),
+            ratio(works["replay"], "idem", "plain"),
+        ]
+        return [name, typical(first, "idem"), *ratios, commits]
+
+    head = [
+        "",
+        "idem, µs",
+        "÷ `durare`",
+        "÷ by hand",
+        "Replay ÷ a plain record's",
+        "Commits: idem, `durare`, by hand",
+    ]
+    return table(head, (row(name, works) for name, works in results.section("steps").items()))
+
+
+def outbox(results: Results) -> str:
+    def row(name: str, works: dict[str, Lanes]) -> list[str]:
+        relay, delays = works["relay"], ", ".join(typical(works["delay"], lane) for lane in works["delay"])
+        speeds = [ratio(relay, "single", "idem"), ratio(relay, "batch", "idem")]
+        return [name, ratio(works["send"], "idem", "insert"), typical(relay, "idem", 1), *speeds, delays]
+
+    head = ["", "`send` ÷ an insert", "Relay, µs a message", "Its throughput ÷ one at a time", "÷ batches"]
+    head.append("Commit to delivery, µs, polling each 100 ms and each hour")
+    return table(head, (row(name, works) for name, works in results.section("outbox").items()))
+
+
+def backlog(results: Results) -> str:
+    def row(name: str, works: dict[str, Lanes]) -> list[str]:
+        peaks = (f"{samples[0] / 2**20:.1f}" for samples in works["peak"].values())
+        return [name, *(typical(works["message"], lane, 1) for lane in works["message"]), *peaks]
+
+    head = ["", "µs a message, of 100,000", "Of a million", "Peak MiB, of 100,000", "Of a million"]
+    return table(head, (row(name, works) for name, works in results.section("backlog").items()))
+
+
 ALL: dict[str, Callable[[Results], str]] = {
     "first": lambda results: calls(results, "first", ["hand", "bare", "lookup", "redis", "layer"]),
     "replay": lambda results: calls(results, "replay", ["hand", "lookup", "redis", "layer"]),
@@ -140,4 +210,5 @@ ALL: dict[str, Callable[[Results], str]] = {
         section.__name__: section
         for section in [ping, safety, wal, batches, clients, records, payloads, million, build]
     },
+    **{section.__name__: section for section in [caches, gate, encryption, steps, outbox, backlog]},
 }

@@ -168,6 +168,8 @@ fn check_promise(
     let next = events[0].0 + 1;
     if let Ok(reply) = retry(&mut **conn, next) {
         assert_eq!((reply, rows(next)), (Outcome::Executed(next), 1), "{case}");
+        write(&mut **conn, next).unwrap();
+        assert_eq!(rows(next), 2, "{case}: the session no longer commits by itself");
     } else {
         let begun = wait(conn.control(Control::Begin));
         assert!(matches!(begun, Err(diesel::result::Error::BrokenTransactionManager)), "{case}: {begun:?}");

@@ -53,7 +53,9 @@ fn a_message_goes_out_exactly_if_its_transaction_commits(db: &Db) {
         (broker.run(&broker.relay()), broker.of_key(0), pending(db)),
         ([3, 0, 0, 0], vec![1, 4, 7], 0)
     );
-    assert_eq!(db.count("idem_leases WHERE relay > 0"), 0);
+    // The relay leaves no lease, and its session still commits each statement.
+    db.write(broker.pool.get().conn()).unwrap();
+    assert_eq!((db.count("idem_leases WHERE relay > 0"), db.rows()), (0, 1));
 }
 
 fn a_delivery_has_all_that_was_sent(db: &Db) {

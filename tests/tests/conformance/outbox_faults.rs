@@ -28,7 +28,7 @@ fn four_relays_that_are_killed_lose_nothing_and_keep_order(db: &Db) {
             (&log).write_all(line.as_bytes()).unwrap();
             if left.fetch_sub(1, SeqCst) == 0 { abort() } else { Ok(()) }
         });
-        broker.run(&relay.batch_size(100).concurrency(4).lease(Duration::from_millis(300)));
+        broker.run(&relay.batch_size(40).concurrency(4).lease(Duration::from_millis(300)));
         return;
     }
     let (keys, log) =
@@ -40,7 +40,7 @@ fn four_relays_that_are_killed_lose_nothing_and_keep_order(db: &Db) {
             let (mut random, path, kills) = (fastrand::Rng::with_seed(seed), &path, &kills);
             spawn(scope, move || {
                 while pending(db) > 0 {
-                    let output = db.child(&format!("{} {path}", random.i64(0..keys / 2)));
+                    let output = db.child(&format!("{} {path}", random.i64(0..keys * 2 / 3)));
                     assert!(output.status.code().is_none_or(|code| code == 0), "{output:?}");
                     kills.fetch_add(i64::from(!output.status.success()), SeqCst);
                     thread::sleep(Duration::from_millis(50));
@@ -74,7 +74,7 @@ fn each_statement_of_a_relay_fails_in_turn(db: &Db) {
         };
         let relayed = faulty.pool.relay(&faulty.relay_with(judge).concurrency(1));
         faults.end();
-        assert!(relayed.is_err() || pending(db) == 0, "{case}");
+        assert!(relayed.is_err() || pending(db) == 0, "{case}: {relayed:?}");
         db.sql("UPDATE idem_leases SET expires_at = 0 WHERE relay > 0");
         until("all had arrived", || sound.run(&sound.relay())[1] == 0 && pending(db) == 0);
         assert_eq!((sound.of_key(key), sound.of_key(key + 1)), (vec![1, 2], vec![-1, 3]), "{case}");

@@ -129,7 +129,7 @@ impl Runs {
                 [0, 1].map(|index| name.split(' ').nth(index).unwrap_or_default().parse::<i64>());
             ensure!(charges.insert(key?, nonce?).is_none(), "a charge is doubled: {name}");
         }
-        let mut balances = BTreeMap::from_iter((0..ACCOUNTS).map(|id| (id, 0)));
+        let mut balances = (0..ACCOUNTS).map(|id| (id, 0)).collect::<BTreeMap<_, _>>();
         for (&key, entries) in &entries {
             ensure!(
                 *entries == [DEBIT, if is_declined(key) { REFUND } else { CREDIT }],

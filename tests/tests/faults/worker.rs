@@ -18,6 +18,7 @@ use crate::history::{Answer, Failure, Transfer};
 pub const VARIABLE: &str = "IDEM_WORKER";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(clippy::struct_excessive_bools)]
 pub struct Config {
     pub kind: Kind,
     pub url: String,

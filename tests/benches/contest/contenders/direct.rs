@@ -36,6 +36,7 @@ macro_rules! contenders {
             use anyhow::{Context, Result, bail};
             use diesel::result::{DatabaseErrorKind::UniqueViolation, Error::DatabaseError};
             use diesel::{ExpressionMethods, OptionalExtension, QueryDsl, QueryResult};
+            use idem_diesel::{Keyring, Store};
 
             use super::{Found, LEASE_SECONDS, OPERATION, fingerprint, replay};
             use crate::arena::Address;
@@ -63,6 +64,13 @@ macro_rules! contenders {
                 key = order.key, scope = order.account, request = order.payment, name = "pay.idem", ttl = "24h"
             )]
             pub $($async)? fn idem(conn: &mut Conn, order: Order) -> Result<Receipt> {
+                Ok(write(conn, order.account, order.payment)$(.$await)??)
+            }
+
+            #[idem_diesel::idempotent(
+                key = order.key, scope = order.account, request = order.payment, name = "pay.more", ttl = "24h", store = store
+            )]
+            pub $($async)? fn idem_in(conn: &mut Conn, store: &Store, order: Order) -> Result<Receipt> {
                 Ok(write(conn, order.account, order.payment)$(.$await)??)
             }
 
@@ -142,6 +150,8 @@ macro_rules! contenders {
             pub struct Caller {
                 pub conn: Conn,
                 redis: Redis,
+                cached: Store,
+                encrypted: Store,
                 pub executor: Executor,
             }
 
@@ -149,20 +159,23 @@ macro_rules! contenders {
                 pub fn new(address: &Address) -> Result<Self> {
                     let executor = Executor::new()?;
                     let conn = executor.finish(connect(address))?;
-                    Ok(Self { conn, redis: executor.finish(connect_redis(&address.redis_url))?, executor })
+                    let (cached, encrypted) = (address.cached_store()?, Store::new().encrypt(Keyring::new(&[7; 32])?));
+                    Ok(Self { conn, redis: executor.finish(connect_redis(&address.redis_url))?, cached, encrypted, executor })
                 }
             }
 
             impl Client for Caller {
                 fn pay(&mut self, contender: Contender, order: Order) -> Result<Receipt> {
-                    let Self { conn, redis, executor } = self;
+                    let Self { conn, redis, cached, encrypted, executor } = self;
                     match contender {
                         Contender::Bare => executor.finish(bare(conn, order)),
                         Contender::Hand => executor.finish(hand(conn, order, false)),
                         Contender::Lookup => executor.finish(hand(conn, order, true)),
                         Contender::Redis => executor.finish(set_nx(conn, redis, order)),
                         Contender::Idem => executor.finish(idem(conn, order)),
-                        Contender::Layer => bail!("the layer needs a route"),
+                        Contender::Cached => executor.finish(idem_in(conn, cached, order)),
+                        Contender::Encrypted => executor.finish(idem_in(conn, encrypted, order)),
+                        Contender::Layer | Contender::Memory => bail!("{contender} needs a route"),
                     }
                 }
             }

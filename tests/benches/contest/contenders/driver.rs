@@ -1,5 +1,11 @@
 //! What differs between sync and async contenders, under the same names.
 
+use diesel_async::pooled_connection::{
+    AsyncDieselConnectionManager, ManagerConfig, PoolableConnection, RecyclingMethod, deadpool,
+};
+
+use crate::arena::Address;
+
 fn bytes(reply: redis::Value) -> Option<Vec<u8>> {
     if let redis::Value::BulkString(bytes) = reply { Some(bytes) } else { None }
 }
@@ -62,4 +68,29 @@ pub mod nonblocking {
     pub async fn ask(redis: &mut Redis, command: &redis::Cmd) -> Result<Option<Vec<u8>>> {
         Ok(super::bytes(command.query_async(redis).await?))
     }
+}
+
+/// The default pings at each checkout, which would add a round trip to every contender.
+pub fn async_pool<C: PoolableConnection + 'static>(
+    address: &Address,
+    size: usize,
+) -> anyhow::Result<deadpool::Pool<C>>
+where
+    AsyncDieselConnectionManager<C>: ::deadpool::managed::Manager<Type = C>,
+{
+    let (mut config, settings) = (ManagerConfig::default(), address.settings.clone());
+    config.recycling_method = RecyclingMethod::Fast;
+    config.custom_setup = Box::new(move |url| {
+        let (url, settings) = (url.to_owned(), settings.clone());
+        Box::pin(async move {
+            let mut conn = C::establish(&url).await?;
+            conn.batch_execute(&settings)
+                .await
+                .map_err(diesel::ConnectionError::CouldntSetupConfiguration)?;
+            Ok(conn)
+        })
+    });
+    Ok(deadpool::Pool::builder(AsyncDieselConnectionManager::new_with_config(&address.url, config))
+        .max_size(size)
+        .build()?)
 }

@@ -11,14 +11,15 @@ use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use axum_idempotent::{IdempotentLayer, IdempotentOptions};
 use diesel_async::pooled_connection::deadpool::Pool;
-use diesel_async::pooled_connection::{AsyncDieselConnectionManager, ManagerConfig, RecyclingMethod};
 use idem_diesel::axum::{IdempotencyKey, idempotent};
+use idem_diesel::{MemoryCache, Store};
 use ruts::store::Ttl;
 use ruts::store::moka::MokaStore;
 use ruts::{CookieOptions, Session, SessionLayer};
 use tokio::runtime::Runtime;
 use tower_cookies::CookieManagerLayer;
 
+use super::driver::async_pool;
 use super::{Client, Contender, InFlight, direct};
 use crate::arena::{Address, Database};
 use crate::order::{Order, Payment, Receipt};
@@ -76,23 +77,29 @@ macro_rules! routes {
                 calls::write(conn, account, payment).await.map(Json).map_err(failed)
             }
 
-            let (mut config, own) = (ManagerConfig::default(), address.clone());
-            // The default pings at each checkout, which would add a round trip to every contender.
-            config.recycling_method = RecyclingMethod::Fast;
-            config.custom_setup = Box::new(move |_| {
-                let address = own.clone();
-                Box::pin(async move { calls::connect(&address).await })
-            });
-            let manager = AsyncDieselConnectionManager::new_with_config(&address.url, config);
+            #[idempotent(key = key, scope = account, pool = pool, store = store, request = payment, name = "pay.memo")]
+            async fn memory(
+                State((pool, store)): State<(Pool<Conn>, Store)>,
+                Path(account): Path<i64>,
+                key: IdempotencyKey,
+                Json(payment): Json<Payment>,
+                conn: &mut Conn,
+            ) -> Answer<Receipt> {
+                calls::write(conn, account, payment).await.map(Json).map_err(failed)
+            }
+
             let options = IdempotentOptions::default()
                 .use_idempotency_key_header(Some(KEY_HEADER), true)
                 .expire_after(300);
+            let pool = async_pool(address, connections)?;
+            let store = Store::new().cache(MemoryCache::new(64 << 20));
             Ok(Router::new()
                 .route("/bare/{account}", post(bare))
                 .route("/hand/{account}", post(hand))
                 .route("/layer/{account}", post(bare).layer(IdempotentLayer::<MokaStore>::new(options)))
                 .route("/idem/{account}", post(idem))
-                .with_state(Pool::builder(manager).max_size(connections).build()?))
+                .route("/memory/{account}", post(memory).with_state((pool.clone(), store)))
+                .with_state(pool))
         }
     };
 }

@@ -29,6 +29,12 @@ pub enum Contender {
     Layer,
     /// The attribute.
     Idem,
+    /// The attribute, with a `RedisCache`.
+    Cached,
+    /// The attribute, with a `MemoryCache`.
+    Memory,
+    /// The attribute, with a keyring.
+    Encrypted,
 }
 
 impl fmt::Display for Contender {

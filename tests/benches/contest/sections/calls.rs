@@ -14,13 +14,22 @@ use crate::timing::{interleave, timed};
 const ROUNDS: u32 = 20;
 
 pub fn measure(plan: &Plan, row: &Row) -> Result<()> {
+    compare(plan, row, row.setup.contenders(), Order::fresh)
+}
+
+/// With a request and a response of 1 KB.
+pub fn encryption(plan: &Plan, row: &Row) -> Result<()> {
+    compare(plan, row, &[Contender::Idem, Contender::Encrypted], || Order::fresh().with_memo(1000))
+}
+
+fn compare(plan: &Plan, row: &Row, contenders: &[Contender], fresh: fn() -> Order) -> Result<()> {
     let mut arena = Arena::new(row.setup)?;
     let mut client = arena.address.client()?;
-    let mut lanes = plan.contenders(row.setup.contenders());
+    let mut lanes = plan.contenders(contenders);
 
     let mut paid = Vec::new();
     let first_runs = interleave(lanes.len(), ROUNDS, plan.millis(4000), |lane| {
-        let order = Order::fresh();
+        let order = fresh();
         let copy = order.clone();
         let (time, receipt) = timed(|| client.pay(lanes[lane], order))?;
         paid.push((lanes[lane], copy, receipt.id));

@@ -4,9 +4,12 @@ mod batches;
 mod build;
 mod calls;
 mod crowd;
+pub mod gate;
 mod memory;
+pub mod outbox;
 mod safety;
 mod scale;
+mod steps;
 
 use std::fmt::Display;
 
@@ -64,11 +67,16 @@ pub fn rows() -> Vec<Row> {
     add("safety", safety::measure, ALL, &[Sync, Async, Http], NEAR);
     add("wal", calls::wal, &[Postgres], &[Sync, Async], NEAR);
     add("batches", batches::measure, &[Postgres], &[Sync, Async], NEAR_AND_FAR);
+    add("steps", steps::measure, &[Postgres], &[Async], NEAR_AND_FAR);
+    add("gate", gate::measure, &[Postgres], &[Async], NEAR);
+    add("encryption", calls::encryption, &[Postgres, Sqlite], &[Sync], NEAR);
+    add("outbox", outbox::measure, &[Postgres, Mariadb], &[Async], NEAR);
     add("clients", crowd::measure, &[Postgres, Mariadb], &[Sync, Async], NEAR);
     add("build", build::measure, &[Postgres], &[Sync, Async], NEAR);
     add("payloads", memory::payloads, ALL, &[Sync, Async], NEAR);
     add("million", memory::million, &[Sqlite], &[Sync], NEAR);
     add("million", memory::million, &[Postgres], &[Async], NEAR);
+    add("backlog", outbox::backlog, &[Postgres, Mariadb], &[Async], NEAR);
     add("records", scale::measure, &[Postgres], &[Sync], NEAR);
     rows
 }
