@@ -1,10 +1,11 @@
-//! The header, the stored response and the signed key take any bytes.
+//! The header, the stored response, the signed key, a cache's entry and a ciphertext take any bytes.
 #![no_main]
 
 use std::time::Duration;
 
-use idem_core::Identity;
-use idem_core::KeyIssuer;
+use idem_core::address::Address;
+use idem_core::encryption::{Encryption, Place};
+use idem_core::{Identity, KeyIssuer, Keyring, cache_entry};
 use idem_core::http::{decode, encode, into_parts, parse_key};
 use idem_core::limits::Limits;
 use idem_core::new_record::NewRecord;
@@ -19,6 +20,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let again = into_parts(decode(&encode(&reply).unwrap()).unwrap());
         let reply = into_parts(reply);
         assert_eq!((again.0, again.2), (reply.0, reply.2));
+    }
+    let address = &Address { scope: "7".into(), operation: "pay".into(), key: "1".into() };
+    assert!(!matches!(cache_entry::decode("key", address, bytes), Some(cache_entry::Entry::Record(_))));
+    let encryption = Encryption::new(Keyring::new(&[1; 32]).unwrap());
+    let own_start = [&[1][..], &encryption.current_secret_id().unwrap(), bytes].concat();
+    for stored in [bytes.to_vec(), own_start] {
+        assert!(encryption.decrypt(2, Place::Request { address }, stored).is_err());
     }
     let issuer = KeyIssuer::new(&[1; 32], Duration::MAX).unwrap();
     let identity = Identity::new(&String::from_utf8_lossy(bytes)).signed_by(&issuer);

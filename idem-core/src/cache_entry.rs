@@ -1,4 +1,4 @@
-//! What a cache holds for a record, and under which key. `docs/format.md` specifies the bytes.
+//! What a cache holds for a record, and under which key. A change to the bytes needs a new number in the keys.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

@@ -23,7 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Outside the promise are writes on another connection, calls to other systems, and a body that ends the
+//! Outside the promise are writes on another connection, calls to other systems outside a step, and a body that ends the
 //! transaction itself.
 //!
 //! | To | Use |
@@ -31,10 +31,12 @@
 //! | make a function idempotent | [`#[idempotent]`](idempotent), or [`Operation`] without a macro |
 //! | serve `Idempotency-Key` | the modules `axum` and `actix`, or `framework` for any other |
 //! | keep repositories that take their own connection | `Joined` |
+//! | call another system, such as a payment provider | the module `steps` |
+//! | publish an event with its commit | the module `outbox` |
 //! | consume many events at once | [`Operation::run_batch`] |
 //! | rely on your own unique index | [`insert_once`] |
-//! | set up and watch the table | [`install`], [`check`], [`records`], [`Reaper`] |
-//! | name another table, or other limits | [`Store`] |
+//! | set up and watch the tables | [`install_all`], [`check_all`], [`records`], [`Reaper`] |
+//! | name another table, add a cache, or encrypt | [`Store`] |
 //!
 //! # Features
 //!
@@ -47,6 +49,9 @@
 //! | `r2d2`, `deadpool`, `bb8` | that pool, for `pool = ..` |
 //! | `axum`, `actix` | that framework's attribute and extractor |
 //! | `async`, `http` | what the async connections share, and what the frameworks share. Those features turn them on. |
+//! | `steps`, `outbox` | that module |
+//! | `cache`, `redis` | `MemoryCache`, `RedisCache` |
+//! | `encryption` | `Keyring`, for `Store::encrypt` |
 //! | `utoipa` | the module `openapi` |
 //! | `signed-keys` | `KeyIssuer`, for keys that the server issues |
 //! | `testing` | the module `testing`, for your own tests |

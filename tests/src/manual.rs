@@ -10,7 +10,8 @@ macro_rules! pages {
 #[doc = include_str!("../../docs/http-production.md")]
 mod http_production {}
 
-pages!(adopting databases errors events format guarantees http keys operations options performance);
+pages!(adopting caching databases duplicates errors events format guarantees http keys operations options outbox);
+pages!(performance security steps);
 
 #[doc = include_str!("../../README.md")]
 mod readme {}

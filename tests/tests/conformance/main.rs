@@ -83,6 +83,7 @@ fn main() -> std::process::ExitCode {
         schema::CASES,
         store::CASES,
         stored::CASES,
+        stored::second::CASES,
         caching::CASES,
         encryption::CASES,
         outbox::CASES,

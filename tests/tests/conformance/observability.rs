@@ -3,13 +3,16 @@
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
-use idem_diesel::Identity;
+use idem_diesel::{Identity, Undelivered};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 
-use crate::harness::{Db, pay, refusal};
+use crate::broker::{Broker, send_all};
+use crate::harness::{Db, pay, refusal, until};
+use crate::shop::Shop;
 
 cases! {
     each_call_is_counted_and_timed_by_operation_and_outcome,
+    steps_and_the_outbox_have_metrics_of_their_own: Native,
     each_call_is_logged_without_its_key_scope_or_payload,
 }
 
@@ -66,4 +69,53 @@ fn each_call_is_logged_without_its_key_scope_or_payload(db: &Db) {
         );
     }
     assert!(log.ends_with("error=EmptyKey\n") && !log.contains("secret"), "{log}");
+}
+
+fn steps_and_the_outbox_have_metrics_of_their_own(db: &Db) {
+    // Background work runs on other threads, so the recorder must be the whole process's.
+    if Db::role().is_none() {
+        return db.run_child("recorder");
+    }
+    let (recorder, shop, broker) = (DebuggingRecorder::new(), Shop::open(db), Broker::open(db));
+    let snapshotter = recorder.snapshotter();
+    recorder.install().unwrap();
+    (1..=2).for_each(|order| shop.leave_open(order));
+    let stop =
+        shop.pool.spawn_completer(shop.completer_with(|shop, order, _| shop.checkout(order, 500 * order)));
+    until("one was finished and one parked", || {
+        db.count("idem_runs") == 1 && db.count("idem_runs WHERE due_at IS NULL") == 1
+    });
+    stop();
+    send_all(&mut *db.connect(), [(1, 1), (2, -1)]);
+    db.sql("UPDATE idem_outbox SET created_at = created_at - 3600000000");
+    broker.run(
+        &broker
+            .relay_with(|payload| if payload < 0 { Err(Undelivered::refused("no")) } else { Ok(()) })
+            .max_attempts(2),
+    );
+
+    let describe = |(key, _, _, value): (metrics_util::CompositeKey, _, _, _)| {
+        let labels: Vec<_> = key.key().labels().map(metrics::Label::value).collect();
+        let value = match value {
+            DebugValue::Counter(count) => count.to_string(),
+            DebugValue::Gauge(gauge) => format!("{:.0} h", gauge.0 / 3600.0),
+            DebugValue::Histogram(_) => String::new(),
+        };
+        format!("{} {} {value}", key.key().name(), labels.join(" "))
+    };
+    let seen: Vec<_> = snapshotter.snapshot().into_vec().into_iter().map(describe).collect();
+    for expected in [
+        "idem_steps_total checkout executed 4",
+        "idem_steps_total checkout failed 2",
+        "idem_steps_total checkout replayed 1",
+        "idem_runs_resumed_total checkout finished 1",
+        "idem_runs_parked_total checkout arguments_changed 1",
+        "idem_runs_oldest_seconds  0 h",
+        "idem_outbox_messages_total delivered 1",
+        "idem_outbox_messages_total refused 2",
+        "idem_outbox_messages_total parked 1",
+        "idem_outbox_oldest_seconds  1 h",
+    ] {
+        assert!(seen.iter().any(|line| line == expected), "{expected}: {seen:#?}");
+    }
 }

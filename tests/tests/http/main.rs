@@ -32,6 +32,7 @@ mod header;
 mod layers;
 mod on_actix;
 mod on_axum;
+mod outcomes;
 mod races;
 mod recipes;
 mod replays;

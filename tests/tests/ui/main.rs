@@ -10,6 +10,7 @@ mod pass {
     mod layers;
     mod options;
     mod shapes;
+    mod steps;
 }
 
 // The messages list the impls that features add, so they are pinned for one set.
