@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use idem_core::address::Address;
 use idem_core::encryption::{Encryption, Place};
-use idem_core::{Identity, KeyIssuer, Keyring, cache_entry};
 use idem_core::http::{decode, encode, into_parts, parse_key};
 use idem_core::limits::Limits;
 use idem_core::new_record::NewRecord;
 use idem_core::options::Options;
+use idem_core::{Identity, KeyIssuer, Keyring, cache_entry};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(Some(key)) = parse_key([bytes]) {

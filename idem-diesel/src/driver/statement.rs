@@ -32,12 +32,19 @@ enum Value<'a> {
     Text(Option<Cow<'a, str>>),
     Bytes(Option<Cow<'a, [u8]>>),
     Ints(Vec<i64>),
-    /// Numbers that are written into the SQL, with commas between them.
-    List(String),
+    /// A condition on numbers, which is written into the SQL.
+    Among(String),
     Texts(Vec<Option<Cow<'a, str>>>),
     Blobs(Vec<Option<Cow<'a, [u8]>>>),
     /// Bytes to send, and the SQL before and after the parameter that decodes them.
     Encoded(Option<Cow<'a, [u8]>>, [&'static str; 2]),
+}
+
+/// Numbers that idem has read from its own tables.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Among {
+    Range(i64, i64),
+    List(Vec<i64>),
 }
 
 impl<'a> Statement<'a> {
@@ -73,9 +80,15 @@ impl<'a> Statement<'a> {
         self.int(name, i64::from(value))
     }
 
-    /// For `IN ($name)`, with numbers that idem has read from its own tables. Such a statement is not cached.
-    pub(crate) fn list(self, name: &'static str, values: &[i64]) -> Self {
-        self.with(name, Value::List(values.iter().map(i64::to_string).collect::<Vec<_>>().join(",")))
+    /// Writes the condition in place of the name. Such a statement is not cached.
+    pub(crate) fn among(self, name: &'static str, numbers: &Among) -> Self {
+        let sql = match numbers {
+            Among::Range(first, last) => format!("BETWEEN {first} AND {last}"),
+            Among::List(list) => {
+                format!("IN ({})", list.iter().map(i64::to_string).collect::<Vec<_>>().join(","))
+            }
+        };
+        self.with(name, Value::Among(sql))
     }
 
     /// Only PostgreSQL has arrays.
@@ -106,7 +119,7 @@ impl<'a> Statement<'a> {
             Value::Text(text) => Value::Text(own(text)),
             Value::Bytes(bytes) => Value::Bytes(own(bytes)),
             Value::Ints(ints) => Value::Ints(ints),
-            Value::List(list) => Value::List(list),
+            Value::Among(sql) => Value::Among(sql),
             Value::Texts(texts) => Value::Texts(texts.into_iter().map(own).collect()),
             Value::Blobs(blobs) => Value::Blobs(blobs.into_iter().map(own).collect()),
             Value::Encoded(bytes, decode) => Value::Encoded(own(bytes), decode),
@@ -160,9 +173,9 @@ impl<'a> Statement<'a> {
                         push_all(&mut out, self.table.quoted_sibling(dialect.quote, name));
                     }
                     _ => match self.parameter(name) {
-                        Some(Value::List(list)) => {
+                        Some(Value::Among(sql)) => {
                             out.unsafe_to_cache_prepared();
-                            out.push_sql(list);
+                            out.push_sql(sql);
                         }
                         Some(value) => bind(&mut out, name, value)?,
                         None => out.push_sql(dialect.spell(name).ok_or_else(unbound)?),
@@ -202,7 +215,7 @@ where
             out.push_sql(after);
             Ok(())
         }
-        Value::Ints(_) | Value::List(_) | Value::Texts(_) | Value::Blobs(_) => Err(unbound()),
+        Value::Ints(_) | Value::Among(_) | Value::Texts(_) | Value::Blobs(_) => Err(unbound()),
     }
 }
 

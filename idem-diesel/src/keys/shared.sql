@@ -11,7 +11,9 @@ WHERE scope = $scope AND operation = $operation AND idem_key = $key
 DELETE FROM $idem_runs WHERE id = $run AND ($owner IS NULL OR owner = $owner);
 
 -- name: delete_steps
-DELETE FROM $idem_steps WHERE run_id = $run;
+-- MySQL and MariaDB may scan a small table, which their safe mode refuses. The others see comments.
+/*M! SET STATEMENT sql_safe_updates = 0 FOR */
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_steps WHERE run_id = $run;
 
 -- name: open_runs
 $select operation, idem_key FROM $table WHERE scope = $scope AND kind = 'steps';

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::delivery::{Delivery, MessageRow};
 use super::held::{self, Positions};
 use super::leases::InFlight;
-use super::tables::{MAX_LIST, SHARED};
+use super::tables::{SHARED, groups};
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
@@ -188,7 +188,6 @@ fn crowding_lanes(window: &[WindowRow], is_crowding: impl Fn(i64, usize) -> bool
     counts.into_iter().filter(|&(lane, count)| is_crowding(lane, count)).map(|(lane, _)| lane).collect()
 }
 
-/// Each lane's positions must be in order.
 async fn load(
     tx: &mut Transaction<'_>,
     store: &Store,
@@ -197,10 +196,9 @@ async fn load(
 ) -> Result<Vec<ClaimedLane>, Error> {
     let sql = if is_held { const { SHARED.get("load_held") } } else { const { SHARED.get("load_sent") } };
     let (mut lanes, mut places) = (Vec::<ClaimedLane>::new(), HashMap::new());
-    for positions in positions.chunks(MAX_LIST) {
-        for row in tx
-            .load::<MessageRow>(Statement::on(store.valid_table()?, sql).list("positions", positions))
-            .await?
+    for group in groups(positions) {
+        for row in
+            tx.load::<MessageRow>(Statement::on(store.valid_table()?, sql).among("among", &group)).await?
         {
             let place = *places.entry(row.lane).or_insert(lanes.len());
             if place == lanes.len() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use idem_core::new_record::capped_micros;
 
-use super::tables::{MAX_LIST, SHARED};
+use super::tables::{SHARED, groups};
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
@@ -44,9 +44,9 @@ impl<'a> Positions<'a> {
         sql: &'static str,
     ) -> Result<usize, Error> {
         let mut hit = 0;
-        for positions in self.positions.chunks(MAX_LIST) {
+        for group in groups(self.positions) {
             hit += tx
-                .execute(Statement::on(table, sql).list("positions", positions).int("newest", self.newest))
+                .execute(Statement::on(table, sql).among("among", &group).int("newest", self.newest))
                 .await?;
         }
         Ok(hit)
@@ -65,7 +65,7 @@ impl<'a> Positions<'a> {
         self.execute(tx, table, const { SHARED.get("delete_held") }).await.map(drop)
     }
 
-    /// Moves them from the outbox to the ends of their held lanes. The positions must be in order.
+    /// Moves them from the outbox to the ends of their held lanes.
     pub(super) async fn hold(self, tx: &mut Transaction<'_>, table: &Table) -> Result<(), Error> {
         self.execute(tx, table, const { SHARED.get("hold") }).await?;
         self.delete_sent(tx, table).await.map(drop)

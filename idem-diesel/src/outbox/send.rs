@@ -29,6 +29,7 @@ store_functions! {
 
 async fn insert(mut tx: Transaction<'_>, store: &Store, message: Message) -> Result<String, Error> {
     let (table, row) = (store.valid_table()?, NewRow::new(store, message).map_err(Error::of)?);
+    tx.read_outer_depth().await?;
     claims::check_size(&mut tx, &row.payload, ErrorKind::InvalidMessage).await?;
     let statement = Statement::on(table, const { SHARED.get("send") })
         .text("id", &*row.id)

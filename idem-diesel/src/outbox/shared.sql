@@ -1,4 +1,5 @@
 -- The outbox's statements. `$name` is a parameter, a table, or a phrase of `driver/dialect.rs`.
+-- `$among` is `IN (..)` or `BETWEEN .. AND ..`.
 
 -- name: send
 INSERT INTO $idem_outbox (id, topic, message_key, lane, created_at, version, headers, payload)
@@ -11,25 +12,28 @@ $select (SELECT max(position) FROM $idem_outbox), (SELECT min(due_at) FROM $idem
 
 -- name: window
 $select position, lane, length(payload) + length(headers),
-    (SELECT 1 FROM $idem_held AS held WHERE held.lane = sent.lane LIMIT 1)
+    CASE WHEN (SELECT min(lane) FROM $idem_held) IS NOT NULL
+        THEN (SELECT 1 FROM $idem_held AS held WHERE held.lane = sent.lane LIMIT 1) END
 FROM $idem_outbox AS sent $by_primary_key WHERE position BETWEEN $first AND $last ORDER BY position LIMIT $limit;
 
 -- name: load_sent
 $select position, lane, 0, created_at, id, topic, message_key, version, headers, payload
-FROM $idem_outbox $by_primary_key WHERE position IN ($positions) ORDER BY position;
+FROM $idem_outbox $by_primary_key WHERE position $among ORDER BY position;
 
 -- name: delete_sent
 -- A server that has lost its last commits gives their positions to newer messages.
-DELETE FROM $idem_outbox WHERE position IN ($positions) AND created_at <= $newest;
+DELETE FROM $idem_outbox WHERE position $among AND created_at <= $newest;
 
 -- name: delete_sent_on_mysql
 -- Only this form can force the index. A scan would wait for every transaction that has sent a message and is still open.
-DELETE $idem_outbox FROM $idem_outbox FORCE INDEX (PRIMARY) WHERE position IN ($positions) AND created_at <= $newest;
+/*M! SET STATEMENT sql_safe_updates = 0 FOR */
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_outbox FROM $idem_outbox FORCE INDEX (PRIMARY)
+WHERE position $among AND created_at <= $newest;
 
 -- name: hold
 INSERT INTO $idem_held (id, topic, message_key, lane, created_at, attempts, is_parked, version, headers, payload)
 SELECT id, topic, message_key, lane, created_at, 0, 0, version, headers, payload
-FROM $idem_outbox $by_primary_key WHERE position IN ($positions) AND created_at <= $newest ORDER BY position;
+FROM $idem_outbox $by_primary_key WHERE position $among AND created_at <= $newest ORDER BY position;
 
 -- name: due_lanes
 -- Only the first of a lane's held messages has a `due_at`, or is parked.
@@ -45,7 +49,7 @@ FROM $idem_held WHERE is_parked IN (0, 1) AND id = $id;
 
 -- name: load_held
 $select position, lane, attempts, created_at, id, topic, message_key, version, headers, payload
-FROM $idem_held WHERE position IN ($positions) ORDER BY position;
+FROM $idem_held WHERE position $among ORDER BY position;
 
 -- name: schedule
 -- Without a pause, the message is parked.
@@ -54,7 +58,9 @@ UPDATE $idem_held SET attempts = $attempts, due_at = $now + $pause, is_parked = 
 WHERE position = $position;
 
 -- name: delete_held
-DELETE FROM $idem_held WHERE position IN ($positions) AND created_at <= $newest;
+-- MySQL and MariaDB may scan a small table, which their safe mode refuses. The others see comments.
+/*M! SET STATEMENT sql_safe_updates = 0 FOR */
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_held WHERE position $among AND created_at <= $newest;
 
 -- name: parked
 $select last_error, position, lane, attempts, created_at, id, topic, message_key, version, headers, payload

@@ -4,13 +4,11 @@
 //! Those of a lane that cannot go on move to `idem_held`, so that relays need not read past them again and again. A
 //! lane's held messages come before all its others. `idem_leases` says which lanes each relay is sending.
 
+use crate::driver::statement::Among;
 use crate::keys::schema::Definition;
 use crate::keys::sql_file::SqlFile;
 
 pub(super) const SHARED: SqlFile = SqlFile::parse(include_str!("shared.sql"));
-
-/// MariaDB turns a list of 1,000 into a subquery, which may scan the table.
-pub(super) const MAX_LIST: usize = 500;
 
 pub(crate) const OUTBOX: Definition = Definition {
     name: "idem_outbox",
@@ -38,4 +36,41 @@ pub mod sql {
     /// For SQLite.
     #[doc = concat!("```sql\n", include_str!("../../sql/outbox/sqlite.sql"), "```")]
     pub const SQLITE: &str = include_str!("../../sql/outbox/sqlite.sql");
+}
+
+/// Splits positions among statements, in order. A stretch without gaps gets one of its own, as a server plans a range much
+/// faster than a list.
+///
+/// InnoDB also locks the row after a range, which may be one that an open transaction has sent. So no range has the last
+/// position of its stretch.
+pub(super) fn groups(positions: &[i64]) -> Vec<Among> {
+    const MIN_RANGE: usize = 32;
+    // MariaDB turns a list of 1,000 into a subquery, which may scan the table.
+    const MAX_LIST: usize = 500;
+
+    let (mut sorted, mut groups, mut list) = (positions.to_vec(), Vec::new(), Vec::new());
+    sorted.sort_unstable();
+    for stretch in sorted.chunk_by(|a, b| a + 1 == *b) {
+        let (range, rest) = stretch.split_at(if stretch.len() > MIN_RANGE { stretch.len() - 1 } else { 0 });
+        if let [first, .., last] = *range {
+            groups.extend(
+                list.chunks(MAX_LIST).map(|list| Among::List(list.into())).chain([Among::Range(first, last)]),
+            );
+            list.clear();
+        }
+        list.extend(rest);
+    }
+    groups.extend(list.chunks(MAX_LIST).map(|list| Among::List(list.into())));
+    groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Among::{List, Range};
+
+    #[test]
+    fn a_range_has_no_gap_and_leaves_its_last_position_to_a_list() {
+        let positions: Vec<_> = [200, 2, 1].into_iter().chain(10..=100).collect();
+        assert_eq!(super::groups(&positions), [List(vec![1, 2]), Range(10, 99), List(vec![100, 200])]);
+    }
 }

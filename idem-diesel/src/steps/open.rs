@@ -206,7 +206,7 @@ impl<'a> Attempt<'a> {
                 Box::pin(async move {
                     open.claim(tx.reborrow()).await;
                     if open.calls_to_run().next().is_some() {
-                        open.finish(tx, ending.take().into_iter().collect()).await;
+                        open.finish(tx.reborrow(), ending.take().into_iter().collect()).await;
                     }
                     Ok(())
                 })

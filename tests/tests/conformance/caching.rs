@@ -11,12 +11,12 @@ use crate::harness::{AnyPool, Control, Db, Reply, caches, kind, refusal, wait};
 use crate::shop::Shop;
 
 cases! {
-    a_hit_takes_no_connection,
+    a_hit_takes_no_connection: Native,
     only_what_has_committed_goes_in,
-    an_entry_lives_no_longer_than_its_record_or_its_age,
-    tables_and_databases_share_no_entries,
-    forgetting_and_erasing_remove_entries,
-    whatever_is_wrong_with_the_cache_falls_through,
+    an_entry_lives_no_longer_than_its_record_or_its_age: Native,
+    tables_and_databases_share_no_entries: Native,
+    forgetting_and_erasing_remove_entries: Native,
+    whatever_is_wrong_with_the_cache_falls_through: Native,
 }
 
 fn each_cache() -> Vec<Arc<dyn Cache>> {

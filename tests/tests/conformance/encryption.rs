@@ -17,7 +17,7 @@ cases! {
     no_dump_holds_a_secret_or_its_hash: Native,
     a_record_that_was_altered_or_moved_is_an_error,
     a_missing_or_wrong_secret_is_an_error_of_its_own,
-    secrets_rotate_in_a_rolling_deploy,
+    secrets_rotate_in_a_rolling_deploy: Native,
     a_cache_gets_no_record_in_clear,
 }
 

@@ -19,13 +19,13 @@ cases! {
     keys_go_side_by_side_with_no_transaction_open,
     a_refused_message_is_parked_and_holds_up_only_its_key,
     an_absent_broker_parks_nothing,
-    twelve_relays_share_one_pause,
+    twelve_relays_share_one_pause: Native,
     a_send_that_hangs_holds_up_only_its_key,
     busy_keys_do_not_keep_another_waiting,
     a_send_that_never_ends_is_given_up,
     a_send_wakes_the_relay_of_its_process,
     a_restored_database_goes_on,
-    a_backlog_and_parked_keys_cost_a_message_nothing,
+    a_backlog_and_parked_keys_cost_a_message_nothing: Native,
 }
 
 fn a_message_goes_out_exactly_if_its_transaction_commits(db: &Db) {
@@ -121,7 +121,10 @@ fn a_late_commit_and_a_rollback_stall_nothing(db: &Db) {
         send(conn, 1, payload);
     }
     send(&mut **conn, 1, 5);
-    assert_eq!(broker.run(&broker.relay())[0], 1);
+    // The relay must not wait for an open transaction whose message directly follows many others.
+    send_all(&mut **conn, (0..100).map(|key| (10 + key, 0)));
+    send(&mut **burnt, 1, 6);
+    assert_eq!(broker.run(&broker.relay())[0], 101);
     late.step(Control::Commit);
     burnt.step(Control::Rollback);
     send(&mut **conn, 1, 7);

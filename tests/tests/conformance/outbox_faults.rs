@@ -13,8 +13,8 @@ use crate::broker::{Broker, pending, send_all};
 use crate::harness::{AnyPool, Capability, Db, spawn, until};
 
 cases! {
-    four_relays_that_are_killed_lose_nothing_and_keep_order,
-    each_statement_of_a_relay_fails_in_turn,
+    four_relays_that_are_killed_lose_nothing_and_keep_order: Native,
+    each_statement_of_a_relay_fails_in_turn: Native,
 }
 
 fn four_relays_that_are_killed_lose_nothing_and_keep_order(db: &Db) {

@@ -6,7 +6,12 @@ use durare::{DurableContext, DurableEngine, Result, Tx, WorkflowOptions, params}
 
 #[durare::transaction]
 async fn reserve(ctx: &DurableContext, tx: &mut Tx<'_>, cents: i64) -> Result<i64> {
-    let row = tx.query_one("INSERT INTO payments (account, cents) VALUES (1000, ?) RETURNING id", &params![cents]).await?;
+    let row = tx
+        .query_one(
+            "INSERT INTO public.payments (account, cents) VALUES (1000, ?) RETURNING id",
+            &params![cents],
+        )
+        .await?;
     Ok(row.get("id"))
 }
 
@@ -17,7 +22,12 @@ async fn charge(ctx: &DurableContext, hold: i64) -> Result<i64> {
 
 #[durare::transaction]
 async fn confirm(ctx: &DurableContext, tx: &mut Tx<'_>, cents: i64) -> Result<i64> {
-    let row = tx.query_one("INSERT INTO payments (account, cents) VALUES (1000, ?) RETURNING id", &params![cents]).await?;
+    let row = tx
+        .query_one(
+            "INSERT INTO public.payments (account, cents) VALUES (1000, ?) RETURNING id",
+            &params![cents],
+        )
+        .await?;
     Ok(row.get("id"))
 }
 
