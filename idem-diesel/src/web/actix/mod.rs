@@ -59,7 +59,7 @@ use crate::store::Store;
 
 /// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
 ///
-/// With [`detach`] or [`blocking`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
+/// With [`detach`] or [`blocking()`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
 ///
 /// ```
 /// # use diesel::{SqliteConnection, r2d2};
@@ -158,7 +158,7 @@ impl Answer {
         Self::within(&Store::new(), request, result)
     }
 
-    /// Like [`of`](Self::of), inside [`blocking`].
+    /// Like [`of`](Self::of), inside [`blocking()`].
     pub fn of_blocking<T, E>(request: &HttpRequest, result: Result<T, E>) -> Self
     where
         Result<T, E>: Responder,
@@ -179,7 +179,7 @@ impl Answer {
         Self::read(store, result.respond_to(request).map_into_boxed_body(), returned_err)
     }
 
-    /// Like [`within`](Self::within), inside [`blocking`].
+    /// Like [`within`](Self::within), inside [`blocking()`].
     pub fn within_blocking<T, E>(store: &Store, request: &HttpRequest, result: Result<T, E>) -> Self
     where
         Result<T, E>: Responder,

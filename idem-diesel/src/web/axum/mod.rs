@@ -59,7 +59,7 @@ use crate::store::Store;
 
 /// An operation whose body gives an [`Answer`], which is replayed to duplicates for 24 hours.
 ///
-/// With [`detach`] or [`blocking`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
+/// With [`detach`] or [`blocking()`] around its `run_pooled_async` or `run_pooled`, it is the attribute without a macro.
 ///
 /// ```
 /// # use diesel::{SqliteConnection, r2d2};
@@ -139,7 +139,7 @@ impl Answer {
         Self::within(&Store::new(), result)
     }
 
-    /// Like [`of`](Self::of), inside [`blocking`].
+    /// Like [`of`](Self::of), inside [`blocking()`].
     pub fn of_blocking(result: Result<impl IntoResponse, impl IntoResponse>) -> Self {
         pollster::block_on(Self::of(result))
     }
@@ -153,7 +153,7 @@ impl Answer {
         Self::read(store, result.into_response(), returned_err)
     }
 
-    /// Like [`within`](Self::within), inside [`blocking`].
+    /// Like [`within`](Self::within), inside [`blocking()`].
     pub fn within_blocking(store: &Store, result: Result<impl IntoResponse, impl IntoResponse>) -> Self {
         pollster::block_on(Self::within(store, result))
     }
