@@ -28,6 +28,7 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | learn idem | the [`manual`] |
 //! | make a function idempotent | [`#[idempotent]`](idempotent), or [`Operation`] without a macro |
 //! | serve `Idempotency-Key` | the modules `axum` and `actix`, or `framework` for any other |
 //! | keep repositories that take their own connection | `Joined` |
@@ -87,6 +88,9 @@ mod insert_once;
 #[cfg(any(feature = "r2d2", feature = "deadpool", feature = "bb8"))]
 pub mod joined;
 mod keys;
+// `idem-tests` runs its snippets, which need dependencies that this crate lacks.
+#[cfg(all(doc, not(doctest)))]
+pub mod manual;
 mod operation;
 #[cfg(feature = "outbox")]
 pub mod outbox;

@@ -9,6 +9,7 @@ mod fallback;
 mod function;
 mod identity;
 mod incoming;
+mod manual;
 mod options;
 mod plain;
 mod plan;
@@ -34,4 +35,10 @@ pub fn idempotent_axum(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn idempotent_actix(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::attribute(options.into(), &item.into(), Some(Framework::Actix)).into()
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn manual_page(name: TokenStream) -> TokenStream {
+    manual::page(name.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
