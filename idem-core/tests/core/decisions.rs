@@ -55,8 +55,8 @@ fn fingerprints_are_compared_where_both_sides_have_one() {
     assert_eq!(first(stored(Some(vec![0; 32])), false), Err(ErrorKind::Mismatch));
     assert!(matches!(first(stored(None), false), Ok(Next::Replay(_))));
 
-    let mut unprinted = new_record();
-    unprinted.fingerprint = None;
+    let identity = Identity::new("k").request(&());
+    let unprinted = NewRecord::new("pay", &Options::default(), identity, &Limits::DEFAULT).unwrap().unwrap();
     assert!(matches!(
         Retry::new(HOUR, HOUR).decide(stored(Some(vec![0; 32])), &unprinted, false),
         Ok(Next::Replay(_))
