@@ -14,7 +14,7 @@ pub(crate) enum Backend {
 // After a deadlock MySQL ends a transaction that BEGIN started, and a body that writes on would autocommit. So idem
 // turns `autocommit` off instead, and the session's own value waits in a variable meanwhile. Turning it on first ends
 // a transaction that the session had opened by itself, as BEGIN would.
-const MYSQL_BEGIN: &str =
+pub(crate) const MYSQL_BEGIN: &str =
     "SET @idem_autocommit = @@autocommit, autocommit = 0, autocommit = 1, autocommit = 0";
 
 /// Ends the transaction, and gives the session its `autocommit` back. The server skips that if the first part fails.

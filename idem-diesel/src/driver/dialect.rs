@@ -1,5 +1,7 @@
 //! The few phrases that each database spells its own way, so that one statement can serve them all.
 
+use crate::backend::MYSQL_BEGIN;
+
 pub(super) struct Dialect {
     pub(super) quote: &'static str,
     /// Whether `$select` puts the echo before a query's own columns. `Transaction::check_answers_match` explains it.
@@ -45,6 +47,7 @@ impl Dialect {
     pub(super) fn spell(&self, name: &str) -> Option<&'static str> {
         Some(match name {
             "select" => "SELECT",
+            "begin" => MYSQL_BEGIN,
             "now" => self.now,
             "timestamp" => self.timestamp,
             "for_update" => self.for_update,

@@ -34,6 +34,18 @@ pub(crate) async fn read(
     }
 }
 
+/// Like `read`, for a call that begins if there is no record.
+pub(crate) async fn read_before_claim(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<Option<FoundRecord>, Error> {
+    if tx.backend() == Backend::Mariadb {
+        return mysql::read(tx, table, address).await;
+    }
+    read(tx, table, address).await
+}
+
 /// Inserts a running record for each of one operation's distinct keys. Nothing else decides that a call may run.
 ///
 /// Returns a claim for the first key, and for as many more as were tried.

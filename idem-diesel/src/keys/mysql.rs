@@ -60,6 +60,13 @@ row! {
 }
 
 row! {
+    struct Read {
+        has_autocommit: bool,
+        found: FoundRecord,
+    }
+}
+
+row! {
     struct Locked {
         is_mariadb: bool,
         is_locked: bool,
@@ -89,6 +96,17 @@ pub(super) async fn peek(
         tx.set_backend(Backend::Mariadb);
     }
     Ok(peeked.found)
+}
+
+pub(super) async fn read(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<Option<FoundRecord>, Error> {
+    tx.set_implicit(true);
+    let read: Option<Read> = tx.load_first(bind_address(table, const { FILE.get("read") }, address)).await?;
+    tx.set_implicit(!read.as_ref().is_some_and(|read| read.has_autocommit));
+    Ok(read.map(|read| read.found))
 }
 
 pub(super) async fn claim(
@@ -146,10 +164,11 @@ async fn insert(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_>) 
         return Ok(Claim::Lost(Obstacle::Changed));
     }
     let statement = call.bind(table, const { FILE.get("claim") });
-    let inserted = if wants_echo(tx) {
-        tx.load_one(statement.within(const { FILE.get("insert_with_echo") })).await
-    } else {
-        tx.execute(statement).await.map(drop)
+    let inserted = match (tx.take_unsent_begin(), wants_echo(tx)) {
+        (true, true) => tx.load_one(statement.within(const { FILE.get("begin_and_insert_with_echo") })).await,
+        (true, false) => tx.execute(statement.within(const { FILE.get("begin_and_insert") })).await.map(drop),
+        (false, true) => tx.load_one(statement.within(const { FILE.get("insert_with_echo") })).await,
+        (false, false) => tx.execute(statement).await.map(drop),
     };
     match inserted {
         Err(error) if error.database_kind() == Some(DatabaseErrorKind::UniqueViolation) => tx

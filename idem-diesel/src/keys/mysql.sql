@@ -11,6 +11,12 @@ FROM (SELECT 1) AS one_row LEFT JOIN $table
     ON scope = $scope AND operation = $operation AND idem_key = $key /*M! AND @@tx_isolation <> 'READ-UNCOMMITTED' */
 /*!80000 FOR SHARE NOWAIT */;
 
+-- name: read
+-- A quicker `peek` on MariaDB, without a temporary table. If there is no record, `autocommit` stays unknown.
+SELECT CAST($echo AS SIGNED), CAST(@@autocommit AS SIGNED),
+    version, kind, fingerprint, response, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at)
+FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $key AND @@tx_isolation <> 'READ-UNCOMMITTED';
+
 -- name: lock
 -- MariaDB needs no lock, and Galera has none. Named locks are server-wide, and a name has at most 64 characters.
 SELECT CAST($echo AS SIGNED), 0 /*M! + 1 */ AS is_mariadb, /*!80000 GET_LOCK( */ /*M! ISNULL( */ SHA2(CONCAT_WS(
@@ -35,8 +41,14 @@ VALUES ($scope, $operation, $key, $fingerprint, $version, 'running', $request,
     UTC_TIMESTAMP(6), UTC_TIMESTAMP(6) + INTERVAL $ttl MICROSECOND);
 
 -- name: insert_with_echo
--- Only MariaDB has this and the next, which save the round trip of a separate echo.
+-- Only MariaDB has this and the next three, which save the round trips of a separate echo and a separate begin.
 $statement RETURNING CAST($echo AS SIGNED);
+
+-- name: begin_and_insert
+BEGIN NOT ATOMIC $begin; $statement; END;
+
+-- name: begin_and_insert_with_echo
+BEGIN NOT ATOMIC $begin; $statement RETURNING CAST($echo AS SIGNED); END;
 
 -- name: update_with_echo
 BEGIN NOT ATOMIC $statement; SELECT CAST($echo AS SIGNED), ROW_COUNT(); END;

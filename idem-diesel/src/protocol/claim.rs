@@ -154,7 +154,7 @@ async fn insert_records(
     if let ([_], [ClaimParams { record, takes_over: false }]) = (calls, &keyed[..])
         && !tx.is_nested()
         && (claims::always_reads_first(tx.backend()) || replays::is_likely(&record.address))
-        && let Some(found) = claims::read(tx, table, &record.address).await?
+        && let Some(found) = claims::read_before_claim(tx, table, &record.address).await?
     {
         return Ok(vec![Claim::Lost(Obstacle::Record(found))]);
     }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use idem_core::options::{Isolation, isolation_sql};
 
 use super::state::{Phase, Transaction};
+use crate::backend::Backend;
 use crate::error::Error;
 
 impl Transaction<'_> {
@@ -47,15 +48,27 @@ impl Transaction<'_> {
         self.batch(&self.backend.begin_own()).await
     }
 
-    /// Begins, if possible in one round trip with the next query. That query runs even if the BEGIN fails, so it must
-    /// look for the setting of `Backend::begin_and_set_begun` before it writes.
+    /// Begins, if possible in one round trip with the next query.
+    ///
+    /// On PostgreSQL that query runs even if the BEGIN fails, so it must look for the setting of
+    /// `Backend::begin_and_set_begun` before it writes. On MariaDB it may hold `$begin` itself.
     pub(crate) async fn begin_with_next_query(&mut self, isolation: Option<Isolation>) -> Result<(), Error> {
-        if self.is_nested() || !self.quirks.joins_begin {
-            return self.begin(isolation).await;
-        }
+        let begin = match self.backend {
+            _ if self.is_nested() => return self.begin(isolation).await,
+            Backend::Mariadb if isolation.is_none() => self.backend.begin(None),
+            _ if self.quirks.joins_begin => {
+                self.backend.begin_and_set_begun(isolation.map(isolation_sql)).into()
+            }
+            _ => return self.begin(isolation).await,
+        };
         self.set_open()?;
-        self.state.unsent_begin = Some(self.backend.begin_and_set_begun(isolation.map(isolation_sql)));
+        self.state.unsent_begin = Some(begin);
         Ok(())
+    }
+
+    /// Returns whether the BEGIN is still to be sent. If so, the next statement must start with `$begin`.
+    pub(crate) fn take_unsent_begin(&mut self) -> bool {
+        self.state.unsent_begin.take().is_some()
     }
 
     /// Whether the BEGIN is known to have taken effect.

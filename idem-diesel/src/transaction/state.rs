@@ -1,5 +1,7 @@
 //! What is known of a transaction between two statements.
 
+use std::borrow::Cow;
+
 use crate::backend::Backend;
 use crate::driver::any_driver::AnyDriver;
 use crate::driver::interface::{Nesting, Quirks};
@@ -17,7 +19,7 @@ pub(crate) struct State {
     /// How many runs of the body have kept their writes behind a savepoint.
     pub(super) kept_runs: usize,
     /// A BEGIN that travels with the next query.
-    pub(super) unsent_begin: Option<String>,
+    pub(super) unsent_begin: Option<Cow<'static, str>>,
     /// The database has rolled the caller's transaction back, with all that we had committed into it.
     pub(super) is_outer_lost: bool,
     /// The queries that release locks which outlive a transaction.

@@ -28,8 +28,8 @@ fn round_trips_are_pinned(db: &Db) {
     // Those of a first run, apart from the body's.
     let first_run = match db.driver() {
         "async-postgres" | "async-multi" => 2,
-        "postgres" | "multi" | "interact-postgres" | "mariadb" | "async-mariadb" => 4,
-        "mysql-on-mariadb" | "async-mysql-on-mariadb" => 5,
+        "mariadb" | "async-mariadb" => 3,
+        "postgres" | "multi" | "interact-postgres" | "mysql-on-mariadb" | "async-mysql-on-mariadb" => 4,
         "async-mysql" => 7,
         _ => 9,
     };
