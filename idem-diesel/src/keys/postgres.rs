@@ -147,8 +147,12 @@ pub(super) async fn store_and_commit(
     busy_timeout: Duration,
 ) -> Result<bool, Error> {
     let largest = calls.iter().map(|call| call.stored.response.len()).max().unwrap_or(0);
+    let can_count_rows = calls.len() == 1 && !tx.joins_commit();
     let mut statements = calls.chunks(responses_per_store(largest)).map(|calls| match calls {
-        [call] => call.bind(table, const { FILE.get("store") }),
+        [call] if can_count_rows => call.bind(table, const { FILE.get("store") }),
+        [call] => {
+            call.bind(table, const { FILE.get("store") }).within(const { FILE.get("fail_without_row") })
+        }
         calls => bind_all(table, const { FILE.get("store_all") }, calls.iter().map(|call| call.record))
             .texts("kinds", calls.iter().map(|call| Some(call.kind())))
             .blobs("responses", calls.iter().map(|call| call.response())),

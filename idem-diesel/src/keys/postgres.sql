@@ -85,22 +85,23 @@ SELECT EXISTS (
 );
 
 -- name: store
--- Divides by zero unless it finds the running record, as the COMMIT may be on its way. A row that it inserts in place
--- of that one has version 0. The ttl counts from now, unless that moves it by less than 1%, which spares the indexes.
-WITH stored AS (
-    INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
-    VALUES ($scope, $operation, $key, 0, $kind, $response, statement_timestamp())
-    ON CONFLICT (scope, operation, idem_key) DO UPDATE
-    SET kind = excluded.kind, response = excluded.response, expires_at = CASE
-        WHEN statement_timestamp() > record.created_at + $ttl * interval '1 microsecond' / 100
-        THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END
-    WHERE record.kind = 'running'
-    RETURNING version
-)
-SELECT 1 / count(*) FROM stored WHERE version <> 0;
+-- Hits no row if the record is no longer running. If it is gone, the row that takes its place divides by zero.
+-- The ttl counts from now, unless that moves it by less than 1%, which spares the indexes.
+INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
+VALUES ($scope, $operation, $key, 0, $kind, $response, statement_timestamp())
+ON CONFLICT (scope, operation, idem_key) DO UPDATE
+SET kind = excluded.kind, response = excluded.response, expires_at = CASE
+    WHEN statement_timestamp() > record.created_at + $ttl * interval '1 microsecond' / 100
+    THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END
+WHERE record.kind = 'running'
+RETURNING 1 / version;
+
+-- name: fail_without_row
+-- For a `store` whose COMMIT is already on its way, which only an error can stop.
+WITH stored AS ($statement) SELECT 1 / count(*) FROM stored;
 
 -- name: store_all
--- Like `store`, for many records.
+-- Like `store`, for many records. Divides by zero unless it finds them all.
 WITH stored AS (
     INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
     SELECT scope, $operation, idem_key, 0, kind, response, statement_timestamp()
