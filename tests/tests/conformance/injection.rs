@@ -1,6 +1,5 @@
 //! Each of idem's own statements fails in turn, and the promise must hold whatever the cleanup then meets.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -43,6 +42,13 @@ impl From<Error> for Failure {
 }
 
 type Reply = Result<Outcome<i64>, Failure>;
+
+/// What befalls the statement with this number.
+type Faults = Box<dyn FnMut(usize) -> Option<Fault> + Send>;
+
+/// How many calls have run under `Faults`, and how many of their statements have failed.
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+static FAULTS: AtomicUsize = AtomicUsize::new(0);
 
 /// The number is the event's key, and what its body writes.
 type Event = (i64, Body);
@@ -104,28 +110,41 @@ fn in_a_bulk_run(db: &Db) {
     fail_each_statement(db, Scenario { bodies: &[Body::Succeeds; 2], is_bulk: true, ..FIRST_RUN });
 }
 
-/// Fails the Nth statement; that one and the next; and all from it on. Each fails before its effect, and after.
+/// Fails the Nth statement; that one and the next; and all from it on. Each fails before its effect, and after. Then
+/// it fails statements at random.
 fn fail_each_statement(db: &Db, scenario: Scenario) {
+    const KINDS: [Fault; 2] = [Fault::BeforeEffect, Fault::AfterEffect];
     let (mut numbers, mut conn, other) = (1.., db.connect(), &mut *db.connect());
-    for first in 0.. {
+    let mut check = |faults: Faults, case: &str| {
+        let events: Vec<Event> = numbers.by_ref().step_by(2).zip(scenario.bodies.iter().copied()).collect();
+        check_promise(db, (&mut conn, other), scenario, &events, faults, case)
+    };
+    'statements: for first in 0.. {
         for length in [1, 2, usize::MAX / 2] {
-            for fault in [Fault::BeforeEffect, Fault::AfterEffect] {
-                let events: Vec<Event> =
-                    numbers.by_ref().step_by(2).zip(scenario.bodies.iter().copied()).collect();
-                let case = format!("{fault:?}, for {length} from statement {first}");
-                if check_promise(
-                    db,
-                    (&mut conn, other),
-                    scenario,
-                    &events,
-                    (first..first + length, fault),
-                    &case,
-                ) <= first
+            for fault in KINDS {
+                let faults = move |number| (first..first + length).contains(&number).then_some(fault);
+                if check(Box::new(faults), &format!("{fault:?}, for {length} from statement {first}"))
+                    <= first
                 {
-                    return assert!(first > 0, "no statement was sent");
+                    assert!(first > 0, "no statement was sent");
+                    break 'statements;
                 }
             }
         }
+    }
+    for seed in 0..if is_long() { 400 } else { 4 } {
+        let mut random = fastrand::Rng::with_seed(seed);
+        check(Box::new(move |_| KINDS.get(random.usize(..6)).copied()), &format!("seed {seed}"));
+    }
+}
+
+fn is_long() -> bool {
+    std::env::var("IDEM_FAULTS").is_ok_and(|length| length == "long")
+}
+
+pub fn print_totals() {
+    if is_long() {
+        println!("{} injected faults in {} calls", FAULTS.load(Relaxed), CALLS.load(Relaxed));
     }
 }
 
@@ -135,7 +154,7 @@ fn check_promise(
     (conn, other): (&mut Box<Conn>, &mut Conn),
     scenario: Scenario,
     events: &[Event],
-    faults: (Range<usize>, Fault),
+    faults: Faults,
     case: &str,
 ) -> usize {
     let (rows, records) = (
@@ -212,11 +231,16 @@ fn run_with_faults(
     conn: &mut Conn,
     scenario: Scenario,
     events: &[Event],
-    (failing, fault): (Range<usize>, Fault),
+    mut faults: Faults,
 ) -> (Vec<Reply>, usize) {
     let sent = Arc::new(AtomicUsize::new(0));
     let counter = sent.clone();
-    let next_fault = Box::new(move || failing.contains(&counter.fetch_add(1, Relaxed)).then_some(fault));
+    CALLS.fetch_add(1, Relaxed);
+    let next_fault = Box::new(move || {
+        let fault = faults(counter.fetch_add(1, Relaxed));
+        FAULTS.fetch_add(fault.is_some().into(), Relaxed);
+        fault
+    });
     let (operation, failure) =
         (operation(scenario.bodies.contains(&Body::FailsForGood)), db.server().vague_failure());
     let identify = |event: &Event| Identity::new(&event.0);

@@ -53,7 +53,7 @@ mod waiting;
 mod wire;
 
 fn main() -> std::process::ExitCode {
-    harness::run(&[
+    let status = harness::run(&[
         attribute::CASES,
         batches::CASES,
         calls::CASES,
@@ -95,5 +95,7 @@ fn main() -> std::process::ExitCode {
         waiting::CASES,
         #[cfg(feature = "full")]
         wire::CASES,
-    ])
+    ]);
+    injection::print_totals();
+    status
 }
