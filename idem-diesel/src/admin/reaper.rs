@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::deletes::delete_all;
-use crate::driver::interface::BoxFuture;
+use crate::driver::interface::{BoxFuture, block_on};
 #[cfg(feature = "async")]
 use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 use crate::keys::params::Selection;
 use crate::store::Store;
-use crate::transaction::dyn_pool::DynPool;
+#[cfg(feature = "async")]
+use crate::transaction::dyn_pool::AsyncDynPool;
+use crate::transaction::dyn_pool::{DynPool, SyncDynPool};
 use crate::worker::handle::{self, handles};
 use crate::worker::run::{Turn, Work, print_failure};
 use crate::worker::signal::Signal;
@@ -32,11 +34,13 @@ use crate::worker::signal::Signal;
 ///     .on_sweep(|swept| println!("purged: {swept:?}"))
 ///     .spawn(pool.clone())?;
 /// reaper.stop();
+///
+/// assert_eq!(idem_diesel::Reaper::new().run_once(&pool)?, 0);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use]
 pub struct Reaper {
-    stores: Box<dyn FnMut() -> Vec<Store> + Send>,
+    stores: Box<dyn Fn() -> Vec<Store> + Send>,
     interval: Duration,
     batch_size: u32,
     on_sweep: Box<dyn FnMut(Result<u64, Error>) + Send>,
@@ -70,10 +74,7 @@ impl Reaper {
     /// let tenants = ["north", "south"];
     /// let reaper = Reaper::new().stores(move || tenants.map(|name| Store::new().table(format!("{name}.idem_keys"))));
     /// ```
-    pub fn stores<I: IntoIterator<Item = Store>>(
-        mut self,
-        mut list: impl FnMut() -> I + Send + 'static,
-    ) -> Self {
+    pub fn stores<I: IntoIterator<Item = Store>>(mut self, list: impl Fn() -> I + Send + 'static) -> Self {
         self.stores = Box::new(move || list().into_iter().collect());
         self
     }
@@ -95,6 +96,22 @@ impl Reaper {
     pub fn on_sweep(mut self, report: impl FnMut(Result<u64, Error>) + Send + 'static) -> Self {
         self.on_sweep = Box::new(report);
         self
+    }
+
+    /// Sweeps once, and returns the number of deleted records. If stores fail, it returns the first one's error.
+    pub fn run_once(&self, pool: &(impl Pool + Sync)) -> Result<u64, Error> {
+        block_on(sweep_all(&SyncDynPool(pool), (self.stores)(), self.batch_size))
+    }
+
+    /// Like [`run_once`](Self::run_once), on an async pool.
+    #[cfg(feature = "async")]
+    pub fn run_once_async<'a, P: AsyncPool>(
+        &self,
+        pool: &'a P,
+    ) -> impl Future<Output = Result<u64, Error>> + use<'a, P> {
+        // An `async fn` would hold `&self`, which is not `Send`.
+        let (stores, batch_size) = ((self.stores)(), self.batch_size);
+        async move { sweep_all(&AsyncDynPool(pool), stores, batch_size).await }
     }
 
     /// Starts a thread of its own.
@@ -126,21 +143,32 @@ impl Reaper {
 impl Work for Reaper {
     fn turn<'a>(&'a mut self, pool: &'a dyn DynPool, signal: &'a Arc<Signal>) -> BoxFuture<'a, Turn> {
         Box::pin(async move {
-            let (batch_size, should_stop) = (self.batch_size, &|| signal.is_stopped());
             for store in &(self.stores)() {
-                let sweep = pool.with(|mut tx, _| {
-                    Box::pin(async move {
-                        delete_all(&mut tx, store, Selection::Expired, batch_size, should_stop).await
-                    })
-                });
-                self.report(sweep.await);
-                if should_stop() {
+                let swept = sweep(pool, store, self.batch_size, signal).await;
+                self.report(swept);
+                if signal.is_stopped() {
                     break;
                 }
             }
             Turn { pause: self.interval, is_idle: true }
         })
     }
+}
+
+async fn sweep(pool: &dyn DynPool, store: &Store, batch_size: u32, signal: &Signal) -> Result<u64, Error> {
+    let should_stop = &|| signal.is_stopped();
+    pool.with(|mut tx, _| {
+        Box::pin(async move { delete_all(&mut tx, store, Selection::Expired, batch_size, should_stop).await })
+    })
+    .await
+}
+
+async fn sweep_all(pool: &dyn DynPool, stores: Vec<Store>, batch_size: u32) -> Result<u64, Error> {
+    let mut counts = Vec::with_capacity(stores.len());
+    for store in &stores {
+        counts.push(sweep(pool, store, batch_size, &Signal::default()).await);
+    }
+    counts.into_iter().sum()
 }
 
 impl Default for Reaper {

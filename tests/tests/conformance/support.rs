@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use idem_diesel::{CallOutcome, ErrorKind, Identity, Operation, Reaper, Store, outbox, steps};
 
-use crate::harness::{Db, PATIENCE, kind, pay, refusal};
+use crate::harness::{AnyPool, Db, PATIENCE, kind, pay, refusal};
 
 cases! {
     a_key_alone_finds_its_records,
@@ -78,13 +78,25 @@ fn one_reaper_serves_many_stores(db: &Db) {
         db.call(conn, &pay().store(store), Identity::new("k")).unwrap();
         db.sql(&format!("UPDATE {name} SET expires_at = created_at"));
     }
-    let (sender, sweeps) = mpsc::channel();
-    let reaper = Reaper::new()
-        .stores(move || stores.clone())
-        .on_sweep(move |swept| _ = sender.send(swept.map_err(|error| error.kind())));
-    let stop = db.pool(1, PATIENCE).reap(reaper);
+    let ((sender, sweeps), pool, all) = (mpsc::channel(), db.pool(1, PATIENCE), stores.clone());
+    let reaper = Reaper::new().stores(move || all.clone());
+    let stop = pool.reap(reaper.on_sweep(move |swept| _ = sender.send(swept.map_err(|error| error.kind()))));
     assert_eq!(sweeps.iter().take(3).collect::<Vec<_>>(), [Ok(1), Err(ErrorKind::NotInstalled), Ok(1)]);
     stop();
+
+    for (names, expected) in
+        [(["north", "south"], Ok(2)), (["missing", "south"], Err(ErrorKind::NotInstalled))]
+    {
+        for (store, name) in [(&stores[0], "north"), (&stores[2], "south")] {
+            db.call(conn, &pay().store(store), Identity::new("k")).unwrap();
+            db.sql(&format!("UPDATE {name} SET expires_at = created_at"));
+        }
+        let reaper = Reaper::new().stores(move || names.map(|name| Store::new().table(name)));
+        assert_eq!(
+            (AnyPool::new(db, 1).purge(&reaper).map_err(|error| error.kind()), db.count("south")),
+            (expected, 0)
+        );
+    }
 }
 
 fn one_call_installs_and_one_checks_every_table(db: &Db) {

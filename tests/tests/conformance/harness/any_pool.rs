@@ -9,7 +9,7 @@ use idem_diesel::outbox::Relayed;
 use idem_diesel::steps::Completed;
 use idem_diesel::{
     AsyncHandle, AsyncIdemConnection, AsyncPool, Completer, Error, Handle, IdemConnection, Pool, PoolError,
-    Relay,
+    Reaper, Relay,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -139,6 +139,10 @@ impl AnyPool {
 
     pub fn get(&self) -> Lease {
         wait(self.checkout()).unwrap()
+    }
+
+    pub fn purge(&self, reaper: &Reaper) -> Result<u64, Error> {
+        if self.is_async() { wait(reaper.run_once_async(self)) } else { reaper.run_once(self) }
     }
 
     pub fn complete(&self, completer: &Completer) -> Result<Completed, Error> {
