@@ -107,7 +107,11 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
     }
     #[cfg(feature = "testing")]
     for call in calls.iter().filter(|call| call.needs_commit() && !tx.is_inside_callers()) {
-        call.probe.as_ref().map_or(Ok(()), |probe| probe.before_commit(&spec.name.text))?;
+        // A check counts a run of steps once, at the commit that claims its key.
+        if let Some(probe) = call.probe.as_ref().filter(|_| call.record.is_some() || !spec.options.has_steps)
+        {
+            probe.before_commit(&spec.name.text)?;
+        }
     }
     let table = spec.store.valid_table()?;
     records::release(tx, table, &released).await?;

@@ -7,13 +7,12 @@ use idem_core::{Identity, Storable};
 use serde::Serialize;
 
 use super::attempt::Attempt;
-use super::finish;
 use super::results::{CallStart, StepResult, TypedAttempt, methods_for_changes, step_name};
+use super::{finish, observe};
 use crate::driver::interface::block_on;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
-use crate::operation::observe::Observer;
 use crate::operation::wait::{self, FromPool};
 use crate::protocol::call::Ending;
 use crate::protocol::rounds::Rounds;
@@ -128,7 +127,7 @@ impl<R> Operation<'_, R> {
         R: Fallible<Error: FromIdemError + Debug>,
     {
         let (spec, dyn_pool) = (&self.spec_of_steps(), &SyncDynPool(pool));
-        let observer = Observer::start(spec, &identity);
+        let observer = observe::start(spec, &identity);
         let release_on_drop = &|release| block_on(finish::release(dyn_pool, spec, &release));
         let attempt = match block_on(Attempt::open(spec, dyn_pool, release_on_drop, identity)) {
             Ok(attempt) => attempt,

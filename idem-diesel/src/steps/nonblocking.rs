@@ -9,14 +9,13 @@ use idem_core::{Identity, Storable};
 use serde::Serialize;
 
 use super::attempt::Attempt;
-use super::finish;
 use super::results::{CallStart, StepResult, TypedAttempt, methods_for_changes, step_name};
+use super::{finish, observe};
 use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::pool::AsyncPool;
 use crate::driver::source::Pooled;
 use crate::error::Error;
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
-use crate::operation::observe::Observer;
 use crate::operation::wait_async::AsyncRounds;
 use crate::protocol::rounds::Rounds;
 use crate::transaction::dyn_pool::AsyncDynPool;
@@ -151,7 +150,7 @@ impl<R> Operation<'_, R> {
         R: Fallible<Error: FromIdemError + Debug>,
     {
         let (spec, dyn_pool) = (&self.spec_of_steps(), &AsyncDynPool(pool));
-        let observer = Observer::start(spec, &identity);
+        let observer = observe::start(spec, &identity);
         let release_on_drop = &|release| {
             let (pool, spec) = (AsyncDynPool(pool.clone()), spec.clone());
             if let Ok(runtime) = tokio::runtime::Handle::try_current() {

@@ -2,7 +2,20 @@
 
 #![cfg_attr(not(all(feature = "tracing", feature = "metrics")), allow(unused_variables))]
 
+use idem_core::Identity;
+
 use super::rows::ParkReason;
+use crate::operation::observe::Observer;
+use crate::protocol::call::Spec;
+
+/// Observes a whole attempt as one call.
+pub(super) fn start<'a>(spec: &'a Spec, identity: &Identity) -> Observer<'a> {
+    #[allow(unused_mut)]
+    let mut observer = Observer::start(spec, identity);
+    #[cfg(feature = "testing")]
+    observer.report_to(crate::probe::Probe::find(idem_core::identity::scope_and_key(identity).1.as_deref()));
+    observer
+}
 
 /// `outcome` is `executed`, `replayed` or `failed`.
 pub(super) fn step(operation: &str, outcome: &'static str) {

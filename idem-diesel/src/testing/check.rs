@@ -39,7 +39,7 @@ const RACERS: usize = 8;
 /// ```
 ///
 /// It sees the calls that the closure makes in its own thread or task, or through a router there. Other tests may run
-/// beside it.
+/// beside it. Of a function with steps, only the first step's commit is made to fail.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Check {

@@ -9,10 +9,12 @@ use idem_diesel::{ErrorKind, Identity};
 
 use crate::harness::{Conn, Db, RUNTIME, Reply, Tally, pay, refusal, spawn, store, wait};
 use crate::joined::write;
+use crate::shop::{PAID, Shop, books};
 
 cases! {
     a_function_that_keeps_the_promise_passes,
     a_joined_pool_passes_and_another_pool_fails: Joined & ManyWriters,
+    a_function_with_steps_is_checked_as_one_call,
     each_mistake_is_named: ManyWriters,
     a_call_on_another_thread_is_seen_by_its_key,
     records_age_without_sleeping,
@@ -42,6 +44,15 @@ fn a_joined_pool_passes_and_another_pool_fails(db: &Db) {
         failure.starts_with("writes survived a rollback: does the body take its own connection?"),
         "{failure}"
     );
+}
+
+fn a_function_with_steps_is_checked_as_one_call(db: &Db) {
+    let (shop, cents) = (Shop::open(db), AtomicI64::new(0));
+    Check::new().run(|| shop.checkout(1, 500), || books(db, 1)).unwrap();
+    assert_eq!(books(db, 1), PAID);
+
+    let changing = Check::new().run(|| shop.checkout(2, cents.fetch_add(1, Relaxed)), || books(db, 2));
+    assert!(changing.unwrap_err().to_string().starts_with("an identical call was a mismatch"));
 }
 
 type Mistake<'a> = &'a (dyn Fn(&mut Conn) -> Reply + Sync);
