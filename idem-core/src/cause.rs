@@ -118,7 +118,7 @@ kinds! {
         "add each with `Identity::stored_argument`, and let it be valid JSON";
     RunLost: "the run was taken over, given up or forgotten, so this attempt commits nothing more",
         "retry with the same key, and set `lease` above the slowest step";
-    RunParked: "the run is parked", "have an operator resume it or give it up";
+    RunParked: "the run is parked", "have an operator retry it or give it up";
     RunGivenUp: "an operator gave this key's run up before it had finished", "check what its steps did";
     InvalidMessage: "the message cannot be sent", "mend the part that is named";
 

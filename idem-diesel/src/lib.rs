@@ -154,17 +154,20 @@ pub use self::insert_once::query::UniqueKey;
 pub use self::joined::Joined;
 pub use self::keys::schema::sql;
 pub use self::operation::builder::{Fallible, FromIdemError, Operation};
+#[cfg(all(feature = "outbox", feature = "async"))]
+#[doc(no_inline)]
+pub use self::outbox::AsyncRelayHandle;
 #[cfg(feature = "outbox")]
 #[doc(no_inline)]
-pub use self::outbox::{Delivery, Message, Relay, Undelivered};
+pub use self::outbox::{Delivery, Message, Relay, RelayHandle, Undelivered};
 pub use self::protocol::name::Name;
 pub use self::report::{CallOutcome, CallReport};
 #[cfg(all(feature = "steps", feature = "async"))]
 #[doc(no_inline)]
-pub use self::steps::AsyncSteps;
+pub use self::steps::{AsyncCompleterHandle, AsyncSteps};
 #[cfg(feature = "steps")]
 #[doc(no_inline)]
-pub use self::steps::{Completer, Steps};
+pub use self::steps::{Completer, CompleterHandle, Steps};
 pub use self::store::Store;
 pub use self::tables::{check, check_all, install, install_all};
 #[cfg(feature = "async")]

@@ -130,7 +130,7 @@ pub fn problem(kind: ErrorKind) -> Problem {
         Kind::Mismatch => (
             422,
             "mismatch",
-            "A different request with this idempotency key was already carried out, and this one was not. \
+            "A different request with this idempotency key was already carried out or begun, and this one was not. \
              To retry that one, send it unchanged. Use a new key only to have further work done.",
         ),
         Kind::OutcomeUnknown => (

@@ -57,10 +57,10 @@ pub use self::completer::{Completer, CompleterHandle};
 pub use self::completing::Completed;
 #[cfg(feature = "async")]
 pub use self::nonblocking::AsyncSteps;
-pub use self::operators::{Status, check, give_up, install, list, list_parked, resume, status};
+pub use self::operators::{Status, check, give_up, install, list, list_parked, retry, status};
 #[cfg(feature = "async")]
 pub use self::operators::{
-    check_async, give_up_async, install_async, list_async, list_parked_async, resume_async, status_async,
+    check_async, give_up_async, install_async, list_async, list_parked_async, retry_async, status_async,
 };
 pub use self::rows::{ParkReason, StepKind};
 pub use self::run::{Run, Step};

@@ -43,7 +43,7 @@ store_functions! {
     /// for run in steps::list_parked(conn, None, 100)? {
     ///     println!("{} {}: {:?}", run.operation(), run.key(), run.last_error());
     ///     if run.parked() == Some(ParkReason::TooManyAttempts) {
-    ///         steps::resume(conn, run.id())?;
+    ///         steps::retry(conn, run.id())?;
     ///     }
     /// }
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -55,7 +55,7 @@ store_functions! {
     /// Makes a run due at once, with no attempts counted. Returns `false` if it has ended, or has an owner.
     ///
     /// A call that had expired is then sent again, so ask the other system first whether it took effect.
-    fn resume, resume_async = resume_run, resume_run_async (id: &str) -> bool { make_due }
+    fn retry, retry_async = retry_run, retry_run_async (id: &str) -> bool { make_due }
 
     /// Ends a run where it stands, and undoes nothing. Returns whether it was open.
     ///

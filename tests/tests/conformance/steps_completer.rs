@@ -164,7 +164,7 @@ fn a_call_that_the_provider_has_forgotten_is_not_sent_again(db: &Db) {
         ([0, 0, 1], vec![ParkReason::CallExpired], 2)
     );
     let run = conn.list_runs(None, 1).unwrap().remove(0);
-    assert!(conn.resume_run(run.id()).unwrap());
+    assert!(conn.retry_run(run.id()).unwrap());
     assert_eq!((shop.complete(&shop.completer()), books(db, 1)), ([1, 0, 0], PAID));
 }
 
@@ -203,9 +203,9 @@ fn an_operator_lists_resumes_and_gives_up(db: &Db) {
     );
     assert_eq!((first.attempts(), first.is_running(), first.last_error()), (1, false, Some("Timeout")));
 
-    assert!(conn.resume_run(&format!(" \"{}\"\n", first.id().to_uppercase())).unwrap());
+    assert!(conn.retry_run(&format!(" \"{}\"\n", first.id().to_uppercase())).unwrap());
     assert_eq!([(); 2].map(|()| conn.give_up_run(second.id()).unwrap()), [true, false]);
-    assert_eq!((shop.complete(&shop.completer()), conn.resume_run(first.id()).unwrap()), ([2, 0, 0], false));
+    assert_eq!((shop.complete(&shop.completer()), conn.retry_run(first.id()).unwrap()), ([2, 0, 0], false));
     assert_eq!((shop.checkout(1, 500), shop.checkout(2, 500)), (Ok(Replayed(500)), idem("RunGivenUp")));
     assert_eq!((open_rows(db), db.count("idem_keys WHERE expires_at IS NULL")), (0, 0));
 }

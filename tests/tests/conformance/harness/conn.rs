@@ -105,7 +105,7 @@ impl Conn {
         install_steps() -> () = install_steps_async, install_steps_in;
         list_runs(after: Option<&str>, limit: u32) -> Vec<steps::Run> = list_runs_async, list_runs_in;
         list_parked_runs(after: Option<&str>, limit: u32) -> Vec<steps::Run> = list_parked_runs_async, list_parked_runs_in;
-        resume_run(id: &str) -> bool = resume_run_async, resume_run_in;
+        retry_run(id: &str) -> bool = retry_run_async, retry_run_in;
         give_up_run(id: &str) -> bool = give_up_run_async, give_up_run_in;
         runs_status() -> steps::Status = runs_status_async, runs_status_in;
         install_outbox() -> () = install_outbox_async, install_outbox_in;
