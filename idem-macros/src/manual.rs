@@ -22,8 +22,7 @@ fn with_rustdoc_links(mut rest: &str) -> String {
         && let Some((start, label)) = before.rsplit_once('[')
         && let Some((target, after)) = after.split_once(')')
     {
-        text += start.trim_end_matches('!');
-        text += &if target.starts_with('#') || target.starts_with("https://") {
+        let link = if target.starts_with('#') || target.starts_with("https://") {
             format!("[{label}]({target})")
         } else if let Some(path) = target.strip_prefix("../") {
             format!("{label} (`{path}`)")
@@ -32,6 +31,7 @@ fn with_rustdoc_links(mut rest: &str) -> String {
         } else {
             format!("{label} (`docs/{target}`)")
         };
+        text.extend([start.trim_end_matches('!'), &link]);
         rest = after;
     }
     text + rest
