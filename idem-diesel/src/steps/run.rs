@@ -37,7 +37,7 @@ impl Run {
         }
     }
 
-    /// What [`resume`](super::resume) and [`give_up`](super::give_up) take, and what the next page of a list follows.
+    /// What [`retry`](super::retry) and [`give_up`](super::give_up) take, and what the next page of a list follows.
     pub fn id(&self) -> &str {
         &self.row.id
     }
