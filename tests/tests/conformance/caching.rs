@@ -7,12 +7,13 @@ use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::cache::{Answer, Cache, Request};
 use idem_diesel::{ErrorKind, Identity, Operation, Store};
 
-use crate::harness::{AnyPool, Control, Db, Reply, caches, kind, refusal, wait};
+use crate::harness::{AnyPool, Control, Db, Reply, caches, kind, refusal, use_store, wait};
 use crate::shop::Shop;
 
 cases! {
     a_hit_takes_no_connection: Native,
     only_what_has_committed_goes_in,
+    a_call_that_joins_another_asks_the_table: Joined,
     an_entry_lives_no_longer_than_its_record_or_its_age: Native,
     tables_and_databases_share_no_entries: Native,
     forgetting_and_erasing_remove_entries: Native,
@@ -81,6 +82,16 @@ fn only_what_has_committed_goes_in(db: &Db) {
         assert!(!db.call(conn, &operation, identity).unwrap().is_replay());
         conn.step(Control::Rollback);
     }
+}
+
+fn a_call_that_joins_another_asks_the_table(db: &Db) {
+    use_store(Store::new().cache(caches::memory()));
+    let pool = &*db.joined(1);
+    let inner = || pool.run("inner", crate::joined::write(db, pool));
+    wait(inner()).unwrap();
+    db.sql("DELETE FROM idem_keys");
+    assert_eq!(wait(inner()).unwrap(), Replayed(1));
+    assert_eq!(wait(pool.run("outer", inner())).unwrap(), Executed(2));
 }
 
 fn an_entry_lives_no_longer_than_its_record_or_its_age(db: &Db) {

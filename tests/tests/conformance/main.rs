@@ -34,6 +34,7 @@ mod nesting;
 mod observability;
 mod outbox;
 mod outbox_faults;
+mod outbox_waits;
 mod pools;
 mod races;
 mod records;
@@ -88,6 +89,7 @@ fn main() -> std::process::ExitCode {
         encryption::CASES,
         outbox::CASES,
         outbox_faults::CASES,
+        outbox_waits::CASES,
         steps::CASES,
         steps_completer::CASES,
         steps_faults::CASES,

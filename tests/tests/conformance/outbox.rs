@@ -18,6 +18,7 @@ cases! {
     a_commit_larger_than_a_batch_arrives_in_order,
     keys_go_side_by_side_with_no_transaction_open,
     a_refused_message_is_parked_and_holds_up_only_its_key,
+    a_damaged_message_is_parked_and_never_sent,
     an_absent_broker_parks_nothing,
     twelve_relays_share_one_pause: Native,
     a_send_that_hangs_holds_up_only_its_key,
@@ -99,7 +100,9 @@ fn a_delivery_has_all_that_was_sent(db: &Db) {
 fn a_message_past_a_limit_is_refused_at_once(db: &Db) {
     let conn = &mut *db.connect();
     assert_eq!(kind(conn.send_message(&store(), Message::new("topic", &1))), ErrorKind::NotInstalled);
+    assert_eq!(kind(conn.check_outbox()), ErrorKind::NotInstalled);
     Broker::open(db);
+    conn.check_outbox().unwrap();
     for (message, expected) in [
         (Message::new("", &1), ErrorKind::InvalidMessage),
         (Message::new("a\nb", &1), ErrorKind::InvalidMessage),
@@ -179,6 +182,13 @@ fn a_refused_message_is_parked_and_holds_up_only_its_key(db: &Db) {
     assert_eq!([(); 2].map(|()| conn.discard_message(panicked.message().id()).unwrap()), [true, false]);
     assert_eq!((broker.run(&broker.relay())[0], pending(db)), (4, 0));
     assert_eq!((broker.of_key(1), broker.of_key(3)), (vec![10, -1, 11, 12], vec![30]));
+}
+
+fn a_damaged_message_is_parked_and_never_sent(db: &Db) {
+    let broker = Broker::open(db);
+    send(&mut *db.connect(), 1, 0);
+    db.sql("UPDATE idem_outbox SET headers = 'torn'");
+    assert_eq!((broker.run(&broker.relay().max_attempts(1)), broker.accepted().len()), ([0, 1, 0, 1], 0));
 }
 
 fn an_absent_broker_parks_nothing(db: &Db) {

@@ -20,6 +20,9 @@ cases! {
     a_final_error_is_recorded_and_compensated_once,
     a_failed_transaction_keeps_its_writes_as_on_error_says,
     a_run_that_recorded_nothing_frees_its_key,
+    a_function_that_takes_no_step_is_recorded,
+    a_record_that_names_another_keys_run_is_an_error,
+    the_tables_are_checked,
     a_swallowed_error_stops_every_later_step,
     a_call_sends_its_first_request_under_its_downstream_key,
     mistakes_are_named,
@@ -115,6 +118,26 @@ fn a_run_that_recorded_nothing_frees_its_key(db: &Db) {
 
     assert_eq!(shop.run(2, 0, |_| Err(Failure::Declined)), Err(Failure::Declined));
     assert_eq!(shop.run(2, 0, |_| Ok(7)), Err(Failure::Declined));
+}
+
+fn a_function_that_takes_no_step_is_recorded(db: &Db) {
+    let shop = Shop::open(db);
+    assert_eq!([7, 8].map(|value| shop.run(1, 0, |_| Ok(value))), [Ok(Executed(7)), Ok(Replayed(7))]);
+    assert_eq!((db.count("idem_keys"), open_rows(db)), (1, 0));
+}
+
+fn a_record_that_names_another_keys_run_is_an_error(db: &Db) {
+    let shop = Shop::open(db);
+    shop.leave_open(1);
+    db.sql("UPDATE idem_runs SET idem_key = '2'");
+    assert_eq!((shop.checkout(1, 500), db.count("charges")), (idem("RecordAltered"), 1));
+}
+
+fn the_tables_are_checked(db: &Db) {
+    let conn = &mut *db.connect();
+    assert_eq!(kind(conn.check_steps()), ErrorKind::NotInstalled);
+    conn.install_steps().unwrap();
+    conn.check_steps().unwrap();
 }
 
 fn a_swallowed_error_stops_every_later_step(db: &Db) {

@@ -19,6 +19,8 @@ cases! {
     a_renamed_step_parks_the_run_before_any_effect,
     steps_can_be_renamed_added_and_removed_while_runs_are_open,
     a_call_that_the_provider_has_forgotten_is_not_sent_again,
+    a_calls_age_counts_from_its_own_request,
+    a_retry_counts_as_an_attempt_only_after_a_crash,
     an_operator_lists_resumes_and_gives_up,
     spawned_completers_share_the_runs_within_their_concurrency,
     a_completer_does_not_take_a_run_from_itself,
@@ -166,6 +168,31 @@ fn a_call_that_the_provider_has_forgotten_is_not_sent_again(db: &Db) {
     let run = conn.list_runs(None, 1).unwrap().remove(0);
     assert!(conn.retry_run(run.id()).unwrap());
     assert_eq!((shop.complete(&shop.completer()), books(db, 1)), ([1, 0, 0], PAID));
+}
+
+fn a_calls_age_counts_from_its_own_request(db: &Db) {
+    let shop = Shop::open(db);
+    shop.checkout_with(1, 500, &fail_at("before charge", Failure::Timeout)).unwrap_err();
+    db.sql("UPDATE idem_runs SET called_at = 0");
+    shop.leave_open(1);
+    assert_eq!((shop.complete(&shop.completer()), books(db, 1)), ([1, 0, 0], PAID));
+}
+
+fn a_retry_counts_as_an_attempt_only_after_a_crash(db: &Db) {
+    let shop = Shop::open(db);
+    let state = || {
+        let run = shop.pool.get().conn().list_runs(None, 1).unwrap().remove(0);
+        (run.attempts(), run.is_running())
+    };
+    (0..2).for_each(|_| shop.leave_open(1));
+    assert_eq!(state(), (0, false));
+    db.sql("UPDATE idem_runs SET owner = 7, due_at = 0");
+    assert_eq!(state(), (0, false));
+    let receipt = shop.checkout_with(1, 500, &|moment| {
+        assert!(moment != "before the provider" || state() == (1, true));
+        Ok(())
+    });
+    assert_eq!(receipt, Ok(Executed(500)));
 }
 
 fn an_operator_lists_resumes_and_gives_up(db: &Db) {

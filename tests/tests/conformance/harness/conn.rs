@@ -103,12 +103,14 @@ impl Conn {
         install_all() -> () = install_all_async, install_all_in;
         check_all() -> () = check_all_async, check_all_in;
         install_steps() -> () = install_steps_async, install_steps_in;
+        check_steps() -> () = check_steps_async, check_steps_in;
         list_runs(after: Option<&str>, limit: u32) -> Vec<steps::Run> = list_runs_async, list_runs_in;
         list_parked_runs(after: Option<&str>, limit: u32) -> Vec<steps::Run> = list_parked_runs_async, list_parked_runs_in;
         retry_run(id: &str) -> bool = retry_run_async, retry_run_in;
         give_up_run(id: &str) -> bool = give_up_run_async, give_up_run_in;
         runs_status() -> steps::Status = runs_status_async, runs_status_in;
         install_outbox() -> () = install_outbox_async, install_outbox_in;
+        check_outbox() -> () = check_outbox_async, check_outbox_in;
         list_parked_messages(after: Option<&str>, limit: u32) -> Vec<outbox::Parked> = list_parked_messages_async, list_parked_messages_in;
         retry_message(id: &str) -> bool = retry_message_async, retry_message_in;
         discard_message(id: &str) -> bool = discard_message_async, discard_message_in;

@@ -192,6 +192,11 @@ pub fn store() -> Store {
     variant::STORE.with_borrow(|(store, _)| store.clone())
 }
 
+/// Replaces it, for the rest of the case.
+pub fn use_store(store: Store) {
+    variant::STORE.set((store, None));
+}
+
 #[track_caller]
 pub fn until(goal: &str, mut is_done: impl FnMut() -> bool) {
     let started = std::time::Instant::now();
