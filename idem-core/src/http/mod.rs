@@ -1,6 +1,8 @@
 //! The HTTP rules, for any framework.
 
+mod bytes;
 mod key;
+mod multipart;
 mod problem;
 mod reply;
 pub(crate) mod request;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use super::bytes::split_once;
 use crate::cause::{Cause, ErrorKind};
 use crate::limits::Limits;
 use crate::value::BoundedBuffer;
@@ -134,19 +135,14 @@ pub fn decode_unmarked(stored: &[u8]) -> Result<Reply, Cause> {
 }
 
 fn parse(stored: &[u8]) -> Option<Reply> {
-    let (head, body) = split(stored, b"\n\n")?;
+    let (head, body) = split_once(stored, b"\n\n")?;
     let mut lines = head.split(|&byte| byte == b'\n');
     let status =
         str::from_utf8(lines.next()?).ok()?.parse().ok().filter(|status| (100..1000).contains(status))?;
     lines.try_fold(Reply::new(status, body), |reply, line| {
-        let (name, value) = split(line, b": ")?;
+        let (name, value) = split_once(line, b": ")?;
         Some(reply.header(str::from_utf8(name).ok()?, value))
     })
-}
-
-fn split<'a>(bytes: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
-    let at = bytes.windows(separator.len()).position(|window| window == separator)?;
-    Some((&bytes[..at], &bytes[at + separator.len()..]))
 }
 
 /// Gathers a response's body, within the limits on its size and its time.

@@ -2,17 +2,16 @@
 //!
 //! It is a stored format, which `docs/format.md` specifies and golden vectors pin.
 
-use std::convert::Infallible;
 use std::fmt::Write;
 
-use futures_util::{FutureExt, stream};
-use http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request};
 use mime::Mime;
 use percent_encoding::percent_decode;
 use serde::{Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
+use super::multipart;
 use crate::canonical::{self, RawBody};
 use crate::cause::ErrorKind;
 
@@ -85,46 +84,29 @@ fn pairs(encoded: &[u8]) -> Vec<(Text, Text)> {
 }
 
 /// A part's name, its file's name, its other headers, and the digest of its content.
-type Part = (Option<String>, Option<String>, Vec<(String, Text)>, String);
+type Part = (Option<Text>, Option<Text>, Vec<(String, Text)>, String);
 
 /// The parts of a multipart body, sorted as a form's fields are.
 fn parts(media: &Mime, body: &[u8]) -> Option<Vec<Part>> {
     let boundary = media.get_param(mime::BOUNDARY).filter(|_| media.type_() == mime::MULTIPART)?;
-    let mut multipart =
-        multer::Multipart::new(stream::iter([Ok::<_, Infallible>(body.to_vec())]), boundary.as_str());
-    let mut parts = Vec::new();
-    // The whole body is there, so nothing waits.
-    while let Some(field) = multipart.next_field().now_or_never()?.ok()? {
-        // The parser takes the content of a part without headers for its headers, and loses it.
-        if field.headers().is_empty() {
-            return None;
-        }
-        let (name, file_name) = (field.name().map(String::from), field.file_name().map(String::from));
-        let headers = part_headers(&field);
-        parts.push((name, file_name, headers, digest(&field.bytes().now_or_never()?.ok()?)));
-    }
-    parts.sort_by(|a, b| a.0.cmp(&b.0));
-    Some(parts)
+    let mut parts = multipart::parts(boundary.as_str(), body)?;
+    parts.sort_by_key(|part| part.name);
+    let text = |name: Option<&[u8]>| name.map(|name| Text(name.into()));
+    let canonical = |part: multipart::Part| {
+        (text(part.name), text(part.file_name), part_headers(part.headers), digest(part.content))
+    };
+    Some(parts.into_iter().map(canonical).collect())
 }
 
-fn part_headers(field: &multer::Field<'_>) -> Vec<(String, Text)> {
-    let known_parameters = usize::from(field.name().is_some()) + usize::from(field.file_name().is_some());
+fn part_headers(sent: Vec<(String, &[u8])>) -> Vec<(String, Text)> {
     let mut headers = Vec::new();
-    for (name, value) in field.headers() {
-        let value = match *name {
-            CONTENT_LENGTH => continue,
-            // It counts as it was written only if it may say more than the two names, as with `filename*`.
-            CONTENT_DISPOSITION
-                if value.as_bytes().split(|&byte| byte == b'=').count() == known_parameters + 1 =>
-            {
-                continue;
-            }
-            CONTENT_TYPE => {
-                value.as_bytes().to_ascii_lowercase().into_iter().filter(|&byte| byte != b' ').collect()
-            }
-            _ => value.as_bytes().to_vec(),
+    for (name, value) in sent {
+        let value = match &*name {
+            "content-length" => continue,
+            "content-type" => value.to_ascii_lowercase().into_iter().filter(|&byte| byte != b' ').collect(),
+            _ => value.to_vec(),
         };
-        headers.push((name.to_string(), Text(value)));
+        headers.push((name, Text(value)));
     }
     headers.sort_by(|a, b| a.0.cmp(&b.0));
     headers

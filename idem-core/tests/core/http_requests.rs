@@ -78,6 +78,49 @@ fn a_file_name_that_the_parser_cannot_read_still_counts() {
     assert!(first.starts_with(r#"{"parts""#) && first != other, "{first}");
 }
 
+fn upload(disposition: &str, before: &str, after: &str) -> String {
+    body(
+        "multipart/form-data; boundary=x",
+        format!("{before}--x\r\n{disposition}\r\n\r\nabc\r\n--x--{after}"),
+    )
+}
+
+#[test]
+fn a_part_counts_the_same_however_it_is_spelt() {
+    let pinned = format!(r#"{{"parts":[["a","b;\\\"=",[],"{DIGEST}"]]}}"#);
+    for disposition in [
+        r#"Content-Disposition: form-data; name="a"; filename="b;\"=""#,
+        r#"content-disposition:Form-Data;FileName = "b;\"=" ;name=a ;"#,
+    ] {
+        for (before, after) in [("", ""), ("A preamble.\r\n", " \r\nAn epilogue.")] {
+            assert_eq!(upload(disposition, before, after), pinned);
+        }
+    }
+}
+
+#[test]
+fn a_disposition_that_says_more_than_the_names_counts() {
+    for more in ["attachment; name=a", "form-data; name=a; name=b", "form-data; name=a; size=3"] {
+        let pinned = format!(r#"{{"parts":[["a",null,[["content-disposition","{more}"]],"{DIGEST}"]]}}"#);
+        assert_eq!(upload(&format!("Content-Disposition: {more}"), "", ""), pinned);
+    }
+}
+
+#[test]
+fn a_multipart_body_that_parsers_may_read_differently_counts_by_its_bytes() {
+    for (head, before, after) in [
+        ("A: b", "in a line", ""),
+        ("A: b", "", "in a line"),
+        ("A: b\r\n\r\n\r\n--xy\r\nA: b", "", ""),
+        ("A: b\r\n folded: c", "", ""),
+        ("no colon", "", ""),
+        (r#"Content-Disposition: form-data; name="open"#, "", ""),
+        (r#"Content-Disposition: form-data; name="a"b"#, "", ""),
+    ] {
+        assert!(upload(head, before, after).starts_with(r#"{"sha256""#), "{head:?} {before:?} {after:?}");
+    }
+}
+
 #[test]
 fn a_part_without_headers_still_counts() {
     let mixed = |content| format!("--x\r\n\r\n{content}\r\n--x\r\nContent-Type: a/b\r\n\r\nlast\r\n--x--");
