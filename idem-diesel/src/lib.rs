@@ -49,7 +49,7 @@
 //! | `async-sqlite`, `async-postgres`, `async-mysql`, `async-mariadb` | diesel-async's connection |
 //! | `r2d2`, `deadpool`, `bb8` | that pool, for `pool = ..` |
 //! | `axum`, `actix` | that framework's attribute and extractor |
-//! | `async`, `http` | what the async connections share, and what the frameworks share. Those features turn them on. |
+//! | `tokio`, `async`, `http` | the async functions; those with diesel-async; and what the frameworks share. Other features turn them on. |
 //! | `steps`, `outbox` | that module |
 //! | `cache`, `redis` | `MemoryCache`, `RedisCache` |
 //! | `encryption` | `Keyring`, for `Store::encrypt` |
@@ -127,7 +127,7 @@ pub use idem_core::{Keyring, SecretTooShort};
 #[doc = concat!(include_str!("attribute.md"), include_str!("options.md"))]
 pub use idem_macros::idempotent;
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::admin::reaper::AsyncReaperHandle;
 pub use self::admin::reaper::{Reaper, ReaperHandle};
 pub use self::admin::records;
@@ -138,10 +138,10 @@ pub use self::cache::MemoryCache;
 #[doc(no_inline)]
 pub use self::cache::RedisCache;
 pub use self::context::in_current_call;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::driver::async_connection::{AsyncHandle, AsyncIdemConnection, Interact};
 pub use self::driver::connection::{Handle, IdemConnection};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::driver::pool::AsyncPool;
 pub use self::driver::pool::Pool;
 pub use self::error::{Error, PoolError};
@@ -154,7 +154,7 @@ pub use self::insert_once::query::UniqueKey;
 pub use self::joined::Joined;
 pub use self::keys::schema::sql;
 pub use self::operation::builder::{Fallible, FromIdemError, Operation};
-#[cfg(all(feature = "outbox", feature = "async"))]
+#[cfg(all(feature = "outbox", feature = "tokio"))]
 #[doc(no_inline)]
 pub use self::outbox::AsyncRelayHandle;
 #[cfg(feature = "outbox")]
@@ -162,7 +162,7 @@ pub use self::outbox::AsyncRelayHandle;
 pub use self::outbox::{Delivery, Message, Relay, RelayHandle, Undelivered};
 pub use self::protocol::name::Name;
 pub use self::report::{CallOutcome, CallReport};
-#[cfg(all(feature = "steps", feature = "async"))]
+#[cfg(all(feature = "steps", feature = "tokio"))]
 #[doc(no_inline)]
 pub use self::steps::{AsyncCompleterHandle, AsyncSteps};
 #[cfg(feature = "steps")]
@@ -170,7 +170,7 @@ pub use self::steps::{AsyncCompleterHandle, AsyncSteps};
 pub use self::steps::{Completer, CompleterHandle, Steps};
 pub use self::store::Store;
 pub use self::tables::{check, check_all, install, install_all};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::tables::{check_all_async, check_async, install_all_async, install_async};
 #[cfg(feature = "actix")]
 pub use self::web::actix;

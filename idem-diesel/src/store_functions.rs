@@ -17,7 +17,7 @@ macro_rules! store_functions {
         }
 
         #[doc = concat!("Like [`", stringify!($function), "`], on an async connection.")]
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         pub async fn $function_async $(<$($generics)*>)? (
             conn: &mut impl $crate::driver::async_connection::AsyncIdemConnection,
             $($argument: $type),*
@@ -37,7 +37,7 @@ macro_rules! store_functions {
             }
 
             #[doc = concat!("Like [`", stringify!($method), "`](Self::", stringify!($method), "), on an async connection.")]
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             pub async fn $method_async $(<$($generics)*>)? (
                 &self,
                 conn: &mut impl $crate::driver::async_connection::AsyncIdemConnection,

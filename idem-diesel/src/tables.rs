@@ -98,7 +98,7 @@ mod secrets {
         }
 
         /// Like [`count_with_old_secrets`](Self::count_with_old_secrets), on an async connection.
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         pub async fn count_with_old_secrets_async(
             &self,
             conn: &mut impl crate::driver::async_connection::AsyncIdemConnection,

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::deletes::delete_all;
 use crate::driver::interface::{BoxFuture, block_on};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 use crate::keys::params::Selection;
 use crate::store::Store;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::transaction::dyn_pool::AsyncDynPool;
 use crate::transaction::dyn_pool::{DynPool, SyncDynPool};
 use crate::worker::handle::{self, handles};
@@ -104,7 +104,7 @@ impl Reaper {
     }
 
     /// Like [`run_once`](Self::run_once), on an async pool.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub fn run_once_async<'a, P: AsyncPool>(
         &self,
         pool: &'a P,
@@ -120,7 +120,7 @@ impl Reaper {
     }
 
     /// Starts a task on the current tokio runtime. Like `tokio::spawn`, it panics outside one.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub fn spawn_async(self, pool: impl AsyncPool + Send + 'static) -> AsyncReaperHandle {
         AsyncReaperHandle(handle::Task::spawn(self, pool))
     }

@@ -133,11 +133,11 @@ impl AttachedCache {
         drop(self.send(mode, Request::RemoveAll { prefix }).await);
     }
 
-    #[cfg_attr(not(feature = "async"), allow(clippy::unused_async))]
+    #[cfg_attr(not(feature = "tokio"), allow(clippy::unused_async))]
     async fn send(&self, mode: Mode, request: Request<'_>) -> Answer {
         match mode {
             Mode::Sync => self.cache.send(request),
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Mode::Async => self.cache.send_async(request).await,
         }
     }

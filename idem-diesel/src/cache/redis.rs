@@ -35,7 +35,7 @@ pub struct RedisCache {
 #[derive(Default)]
 struct State {
     idle: Vec<Connection>,
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     shared: Option<redis::aio::ConnectionManager>,
     failed_at: Option<Instant>,
 }
@@ -118,11 +118,11 @@ impl RedisCache {
         }
     }
 
-    #[cfg_attr(not(feature = "async"), allow(clippy::unused_async))]
+    #[cfg_attr(not(feature = "tokio"), allow(clippy::unused_async))]
     async fn query<T: FromRedisValue>(&self, mode: Mode, command: Cmd) -> RedisResult<T> {
         match mode {
             Mode::Sync => self.query_blocking(&command),
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Mode::Async => {
                 let answer =
                     tokio::time::timeout(self.timeout, command.query_async(&mut self.shared()?)).await;
@@ -149,7 +149,7 @@ impl RedisCache {
         Ok(conn)
     }
 
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     fn shared(&self) -> RedisResult<redis::aio::ConnectionManager> {
         let mut state = self.state();
         if let Some(shared) = &state.shared {
@@ -174,7 +174,7 @@ impl Cache for RedisCache {
         block_on(self.answer(Mode::Sync, request))
     }
 
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     fn send_async<'a>(&'a self, request: Request<'a>) -> crate::driver::interface::BoxFuture<'a, Answer> {
         Box::pin(self.answer(Mode::Async, request))
     }

@@ -2,13 +2,13 @@
 
 use std::ops::{Deref, DerefMut};
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use super::interact::InteractDriver;
 use super::interface::Driver;
 
 pub(crate) enum AnyDriver<'a> {
     Direct(&'a mut dyn Driver),
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     Interact(InteractDriver<'a>),
 }
 
@@ -18,7 +18,7 @@ impl<'a> Deref for AnyDriver<'a> {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::Direct(driver) => *driver,
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Self::Interact(driver) => driver,
         }
     }
@@ -28,7 +28,7 @@ impl DerefMut for AnyDriver<'_> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         match self {
             Self::Direct(driver) => *driver,
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Self::Interact(driver) => driver,
         }
     }

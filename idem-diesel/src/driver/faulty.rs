@@ -6,7 +6,7 @@ use std::time::Duration;
 use diesel::QueryResult;
 
 use super::any_driver::AnyDriver;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use super::async_connection::{self, AsyncHandle, AsyncIdemConnection};
 use super::connection::{self, Handle, IdemConnection};
 use super::interface::{BoxFuture, Driver, ExecutedAndCommitted, Nesting, Quirks, block_on};
@@ -46,7 +46,7 @@ impl<C> Faulty<C> {
     }
 
     /// Like `new`, on an async connection.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub fn new_async(
         conn: C,
         failing_sql: &'static str,
@@ -165,7 +165,7 @@ impl<C: Send> IdemConnection for Faulty<C> {
     }
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 impl<C: Send> AsyncIdemConnection for Faulty<C> {
     fn idem_handle(&mut self) -> AsyncHandle<'_> {
         AsyncHandle::direct(self)

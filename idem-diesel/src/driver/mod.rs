@@ -4,7 +4,7 @@
 //! once, so the sync API runs that same code with `block_on`.
 
 pub(crate) mod any_driver;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub(crate) mod async_connection;
 mod blocking;
 pub(crate) mod connection;
@@ -14,7 +14,7 @@ mod dialect;
 #[cfg(feature = "__faults")]
 pub(crate) mod faulty;
 mod hidden;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 mod interact;
 pub(crate) mod interface;
 pub(crate) mod mode;
@@ -22,7 +22,7 @@ pub(crate) mod mode;
 mod nonblocking;
 pub(crate) mod pool;
 pub(crate) mod row;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub(crate) mod source;
 pub(crate) mod statement;
 pub(crate) mod table;

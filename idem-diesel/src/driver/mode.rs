@@ -8,17 +8,17 @@ pub(crate) enum Mode {
     #[default]
     Sync,
     /// On tokio.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     Async,
 }
 
 impl Mode {
-    #[cfg_attr(not(feature = "async"), allow(clippy::unused_async))]
+    #[cfg_attr(not(feature = "tokio"), allow(clippy::unused_async))]
     pub(crate) async fn pause(self, duration: Duration) {
         match self {
             _ if duration.is_zero() => {}
             Self::Sync => std::thread::sleep(duration),
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Self::Async => tokio::time::sleep(duration).await,
         }
     }

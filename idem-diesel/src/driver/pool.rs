@@ -1,10 +1,10 @@
 //! The pools that idem checks connections out of.
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use super::async_connection::AsyncIdemConnection;
 use super::connection::IdemConnection;
 use crate::context::CallContext;
@@ -86,7 +86,7 @@ pub trait Pool {
 /// }
 /// # }
 /// ```
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a pool of async connections",
     note = "if it holds a pool, name that field, as in `pool = app.db.0`",
@@ -140,7 +140,7 @@ macro_rules! forward {
         }
 
         $(#[$cfg])*
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         #[diagnostic::do_not_recommend]
         impl<P: AsyncPool $(+ $bound)*> AsyncPool for $wrapper {
             type Connection = P::Connection;

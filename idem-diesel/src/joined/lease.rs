@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::slot::{PooledConnection, Slot, Turn};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::async_connection::{AsyncHandle, AsyncIdemConnection};
 use crate::driver::connection::{Handle, IdemConnection};
 
@@ -71,7 +71,7 @@ impl<C: PooledConnection + IdemConnection> IdemConnection for Lease<C> {
     }
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 #[diagnostic::do_not_recommend]
 impl<C: PooledConnection + AsyncIdemConnection> AsyncIdemConnection for Lease<C> {
     fn idem_handle(&mut self) -> AsyncHandle<'_> {

@@ -12,7 +12,7 @@ use super::lease::Lease;
 use super::slot::{PooledConnection, Slot};
 use crate::backend::Backend;
 use crate::context::{CallContext, Owner};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::async_connection::{AsyncHandle, AsyncIdemConnection};
 use crate::driver::connection::{Handle, IdemConnection};
 use crate::driver::interface::{BoxFuture, Driver, Nesting, Quirks};
@@ -61,13 +61,13 @@ impl<C: PooledConnection + IdemConnection> IdemConnection for Lent<C> {
 }
 
 /// How an async call reaches a pooled connection. Nobody outside can name this trait.
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub trait AsyncPooledConnection: PooledConnection {
     /// The handle for idem's own statements.
     fn async_handle(&mut self) -> AsyncHandle<'_>;
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 #[diagnostic::do_not_recommend]
 impl<C: AsyncPooledConnection> AsyncIdemConnection for Lent<C> {
     fn idem_handle(&mut self) -> AsyncHandle<'_> {

@@ -111,7 +111,7 @@ impl<P> Lending<P> {
     }
 
     /// Like `join`, after any earlier leases.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub(super) async fn join_in_turn<C: PooledConnection>(&self) -> Result<Option<Lease<C>>, Error> {
         let Some(slot) = self.slot()? else { return Ok(None) };
         let (conn, turn) = slot.take_in_turn(self.wait).await?;

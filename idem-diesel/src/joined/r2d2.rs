@@ -64,7 +64,7 @@ impl<M: ManageConnection<Connection: IdemConnection>> Pool for Lending<r2d2::Poo
 
 /// An `async fn` whose repositories block. idem's statements then block too: if the call yielded while it had a
 /// connection or a row's lock, another body could block the thread on that, and neither would ever go on.
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 mod in_async_functions {
     use std::time::Instant;
 

@@ -17,9 +17,9 @@ pub(super) struct Slot<C> {
     content: Mutex<Content<C>>,
     /// Each closure that was sent to the connection holds a clone, until it has run.
     pub(super) closures: Arc<()>,
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     turns: Arc<tokio::sync::Semaphore>,
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     loans: std::sync::atomic::AtomicUsize,
 }
 
@@ -35,9 +35,9 @@ impl<C: PooledConnection> Slot<C> {
         Self {
             content: Mutex::new(Content::Free(conn)),
             closures: Arc::new(()),
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             turns: Arc::new(tokio::sync::Semaphore::new(1)),
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             loans: 0.into(),
         }
     }
@@ -55,7 +55,7 @@ impl<C: PooledConnection> Slot<C> {
     }
 
     /// Waits for its turn, for as long as the connection changes hands within each `wait`.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub(super) async fn take_in_turn(&self, wait: std::time::Duration) -> Result<(C, Turn), Error> {
         use std::sync::atomic::Ordering::Relaxed;
         let mut turn = std::pin::pin!(self.turns.clone().acquire_owned());
@@ -88,7 +88,7 @@ impl<C: PooledConnection> Slot<C> {
 
     /// Ends the loans. Returns the connection, unless something may still use it.
     pub(super) fn close(&self) -> Option<C> {
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         self.turns.close();
         let Content::Free(conn) = std::mem::replace(&mut *self.content(), Content::Closed) else {
             return None;
@@ -108,7 +108,7 @@ impl<C: PooledConnection> Slot<C> {
 /// Dropping this lets the next borrower go.
 #[derive(Default)]
 pub(super) struct Turn {
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     _permit: Option<tokio::sync::OwnedSemaphorePermit>,
 }
 

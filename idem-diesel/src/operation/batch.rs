@@ -1,6 +1,6 @@
 //! Running a batch of events: one at a time or in bulk, on a connection or a pool, sync or async.
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use std::pin::pin;
 
 use idem_core::{Call, ErrorKind, Identity};
@@ -8,11 +8,11 @@ use idem_core::{Call, ErrorKind, Identity};
 use super::builder::{Fallible, Operation};
 use super::observe::Observer;
 use super::wait::{self, Lend};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::{async_connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending, Sharing};
@@ -120,7 +120,7 @@ impl<R> Operation<'_, R> {
     }
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 impl<R> Operation<'_, R> {
     /// Like [`run_batch`](Self::run_batch), on an async connection.
     ///
@@ -226,7 +226,7 @@ impl<'a, R, T> Batch<'a, R, T> {
         self.answer(states, hooks)
     }
 
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     async fn run_each_async<C: AsyncIdemConnection>(
         mut self,
         mut runner: AsyncRounds<'_, C>,
@@ -245,7 +245,7 @@ impl<'a, R, T> Batch<'a, R, T> {
         self.answer(states, hooks)
     }
 
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     async fn run_in_bulk_async<C: AsyncIdemConnection>(
         mut self,
         mut runner: AsyncRounds<'_, C>,

@@ -143,7 +143,7 @@ impl<'a, R> Operation<'a, R> {
     /// [`TimedOut`](ErrorKind::TimedOut). A call that has no connection by then fails with
     /// [`PoolUnavailable`](ErrorKind::PoolUnavailable). In a batch, each transaction has this long, and in a run each step. idem's own
     /// statements are never cut short, and nor is a sync body.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.spec.options.timeout = Some(timeout);
         self

@@ -10,9 +10,9 @@ pub(crate) mod codec;
 pub(crate) mod observe;
 mod single;
 pub(crate) mod wait;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub(crate) mod wait_async;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 mod waiters;
 #[cfg(feature = "http")]
 mod yielding;

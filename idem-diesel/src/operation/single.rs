@@ -1,6 +1,6 @@
 //! Running one call: on a connection or a pool, sync or async.
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use std::pin::pin;
 use std::slice;
 
@@ -9,11 +9,11 @@ use idem_core::{Call, Identity};
 use super::builder::Operation;
 use super::observe::Observer;
 use super::wait::{self, Lend};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::{async_connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending, Sharing};
@@ -109,7 +109,7 @@ impl<R> Operation<'_, R> {
     }
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 impl<R> Operation<'_, R> {
     /// Like [`run`](Self::run), on an async connection. The future is `Send` if the body's is.
     ///

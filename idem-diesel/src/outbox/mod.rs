@@ -38,15 +38,15 @@ mod wake;
 pub use self::delivery::{Delivery, Undelivered};
 pub use self::message::Message;
 pub use self::operators::{Parked, Status, check, discard, install, list_parked, retry, status};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::operators::{
     check_async, discard_async, install_async, list_parked_async, retry_async, status_async,
 };
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::relay::AsyncRelayHandle;
 pub use self::relay::{Relay, RelayHandle};
 pub use self::relaying::Relayed;
 pub use self::send::send;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::send::send_async;
 pub use self::tables::sql;

@@ -50,7 +50,7 @@ impl Relay {
     ///     sender.send(message).await.map_err(Undelivered::unavailable)
     /// });
     /// ```
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub fn new_async<T, F: Future<Output = Result<T, Undelivered>> + Send + 'static>(
         publish: impl FnOnce(Delivery) -> F + Clone + Send + Sync + 'static,
     ) -> Self {

@@ -11,7 +11,7 @@ pub use idem_core::http::DEFAULT_WAIT;
 use idem_core::{Identity, Storable};
 pub use inventory;
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::pools::check_out;
 pub use self::pools::{AnyPool, BlockingPool, HoldsJoined, NamedPool, conn_is_never_used, lend, lending};
 pub use crate::context::within;

@@ -4,7 +4,7 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 
 use crate::context::CallContext;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
 use crate::error::Error;
@@ -19,7 +19,7 @@ pub fn lend<P: Pool, T>(pool: &P, work: impl FnOnce(&mut P::Connection) -> T) ->
 }
 
 /// Like `lend`, from an async pool. The expression is to run `within` the context.
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub async fn check_out<P: AsyncPool>(pool: &P) -> Result<(P::Lease, Option<CallContext>), Error> {
     let mut lease = pool.checkout().await.map_err(Error::pool)?;
     let context = pool.__body_context(&mut lease);

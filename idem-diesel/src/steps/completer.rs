@@ -52,7 +52,7 @@ impl Completer {
 
     /// Like [`resume`](Self::resume), for an `async fn`. The closure is cloned for each run, and must not spawn the function
     /// as a task.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub fn resume_async<A: DeserializeOwned + Send + 'static, F: Future + Send + 'static>(
         self,
         operation: impl Into<String>,

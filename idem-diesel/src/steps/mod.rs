@@ -38,7 +38,7 @@ mod completer;
 mod completing;
 mod finish;
 mod handover;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 mod nonblocking;
 mod observe;
 mod open;
@@ -51,14 +51,14 @@ mod take;
 mod writes;
 
 pub use self::blocking::Steps;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::completer::AsyncCompleterHandle;
 pub use self::completer::{Completer, CompleterHandle};
 pub use self::completing::Completed;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::nonblocking::AsyncSteps;
 pub use self::operators::{Status, check, give_up, install, list, list_parked, retry, status};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::operators::{
     check_async, give_up_async, install_async, list_async, list_parked_async, retry_async, status_async,
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
@@ -40,7 +40,7 @@ pub fn age_records(conn: &mut impl IdemConnection, store: &Store, age: Duration)
 }
 
 /// Like [`age_records`], on an async connection.
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub async fn age_records_async(
     conn: &mut impl AsyncIdemConnection,
     store: &Store,

@@ -74,14 +74,14 @@ impl Check {
         call();
         let operation = verdict::of_failed_commit(&probe.start_stage(false), &before, &effects())?;
 
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         let runtime = tokio::runtime::Handle::try_current().ok();
         let start = Barrier::new(RACERS);
         std::thread::scope(|scope| {
             for _ in 0..RACERS {
                 scope.spawn(|| {
                     // `deadpool-diesel` needs the context that it was made in.
-                    #[cfg(feature = "async")]
+                    #[cfg(feature = "tokio")]
                     let _runtime = runtime.as_ref().map(tokio::runtime::Handle::enter);
                     start.wait();
                     call();
@@ -96,7 +96,7 @@ impl Check {
     }
 
     /// Like [`run`](Self::run), for async calls and routers. It gives up on a stage after a minute.
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub async fn run_async<T, E: PartialEq + Debug>(
         &self,
         call: impl AsyncFn() -> T,

@@ -9,7 +9,7 @@ mod verdict;
 use idem_core::ErrorKind;
 
 pub use self::age::age_records;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub use self::age::age_records_async;
 pub use self::check::Check;
 pub use self::verdict::Failure;

@@ -90,7 +90,7 @@ pub(super) fn of_replay<E: PartialEq + Debug>(seen: &Seen, before: &E, after: &E
     Ok(())
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub(super) fn of_hang() -> Failure {
     Failure("a call did not end within a minute: does the body wait for a second connection?".into())
 }

@@ -10,7 +10,7 @@ use super::state::Transaction;
 use crate::driver::interface::{BoxFuture, block_on};
 use crate::driver::mode::Mode;
 use crate::driver::pool::Pool;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::{pool::AsyncPool, source::Pooled};
 use crate::error::{Error, PoolError};
 
@@ -77,10 +77,10 @@ impl<P: Pool> Pool for Locked<P> {
     }
 }
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 pub(crate) struct AsyncDynPool<P>(pub(crate) P);
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 impl<P: AsyncPool> DynPool for AsyncDynPool<P> {
     fn mode(&self) -> Mode {
         Mode::Async

@@ -2,10 +2,10 @@
 
 use super::state::{State, Transaction};
 use crate::driver::any_driver::AnyDriver;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::async_connection::{self, AsyncIdemConnection};
 use crate::driver::connection::{self, IdemConnection};
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::mode::Mode;
 
 /// A borrowed connection. Dropping this rolls back whatever idem has open on it.
@@ -23,7 +23,7 @@ impl<'c, C> TransactionGuard<'c, C> {
         Self { conn, driver: connection::driver, state: State::default() }
     }
 
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     pub(crate) fn new_async(conn: &'c mut C) -> Self
     where
         C: AsyncIdemConnection,

@@ -126,7 +126,7 @@ macro_rules! builder_methods {
         }
 
         /// Like [`run_once`](Self::run_once), on an async pool.
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         pub async fn run_once_async(&self, pool: &impl $crate::driver::pool::AsyncPool) -> Result<$counts, $crate::error::Error> {
             self.run_once_on(&$crate::transaction::dyn_pool::AsyncDynPool(pool)).await
         }
@@ -144,7 +144,7 @@ macro_rules! builder_methods {
         }
 
         /// Starts a task on the current tokio runtime. Like `tokio::spawn`, it panics outside one.
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         pub fn spawn_async(self, pool: impl $crate::driver::pool::AsyncPool + Send + 'static) -> $task {
             let work = self.work($crate::worker::builder::Reporter::new(Some(self.on_sweep.clone())));
             $task($crate::worker::handle::Task::spawn(work, pool))

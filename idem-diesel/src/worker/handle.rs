@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use super::run::{Work, run_until_stopped};
 use super::signal::Signal;
 use crate::driver::interface::block_on;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 use crate::transaction::dyn_pool::AsyncDynPool;
 use crate::transaction::dyn_pool::{Locked, SyncDynPool};
 
@@ -46,21 +46,21 @@ impl Thread {
 
 /// Gives work on another thread this one's tokio context, which `deadpool-diesel` and async closures need.
 pub(super) fn in_current_runtime(work: impl FnOnce() + Send) -> impl FnOnce() + Send {
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     let runtime = tokio::runtime::Handle::try_current().ok();
     move || {
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         let _context = runtime.as_ref().map(tokio::runtime::Handle::enter);
         work();
     }
 }
 
 /// Dropping this stops the task, without waiting for it.
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 #[derive(Debug)]
 pub(crate) struct Task(StopsOnDrop, tokio::task::JoinHandle<()>);
 
-#[cfg(feature = "async")]
+#[cfg(feature = "tokio")]
 impl Task {
     pub(crate) fn spawn(mut work: impl Work + 'static, pool: impl AsyncPool + Send + 'static) -> Self {
         let (signal, pool) = (Arc::<Signal>::default(), AsyncDynPool(pool));
@@ -90,12 +90,12 @@ macro_rules! handles {
         }
 
         #[doc = concat!("A ", $worker, "'s task. Dropping this stops it too, without waiting.")]
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         #[derive(Debug)]
         #[must_use = "dropping this stops the work"]
         pub struct $task($crate::worker::handle::Task);
 
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         impl $task {
             #[doc = concat!("Stops the ", $worker, ", and waits for ", $waits_for, ".")]
             pub async fn stop(self) {

@@ -12,9 +12,9 @@ use crate::driver::mode::Mode;
 pub(crate) fn spawn(worker: Mode, closure: Mode, job: BoxFuture<'static, ()>) {
     match (worker, closure) {
         (Mode::Sync, _) => blocking::unblock(in_current_runtime(|| block_on(job))).detach(),
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         (Mode::Async, Mode::Sync) => drop(tokio::task::spawn_blocking(|| block_on(job))),
-        #[cfg(feature = "async")]
+        #[cfg(feature = "tokio")]
         (Mode::Async, Mode::Async) => drop(tokio::spawn(job)),
     }
 }

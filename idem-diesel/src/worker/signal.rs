@@ -12,7 +12,7 @@ pub(crate) struct Signal {
     is_stopped: AtomicBool,
     is_woken: Mutex<bool>,
     thread: Condvar,
-    #[cfg(feature = "async")]
+    #[cfg(feature = "tokio")]
     task: tokio::sync::Notify,
 }
 
@@ -20,7 +20,7 @@ impl Signal {
     pub(crate) fn wake(&self) {
         if !std::mem::replace(&mut *lock(&self.is_woken), true) {
             self.thread.notify_one();
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             self.task.notify_one();
         }
     }
@@ -34,16 +34,16 @@ impl Signal {
         self.is_stopped.load(SeqCst)
     }
 
-    #[cfg_attr(not(feature = "async"), allow(clippy::unused_async))]
+    #[cfg_attr(not(feature = "tokio"), allow(clippy::unused_async))]
     pub(super) async fn pause(&self, mode: Mode, limit: Duration) {
         match mode {
             Mode::Sync => {
                 drop(self.thread.wait_timeout_while(lock(&self.is_woken), limit, |is_woken| !*is_woken));
             }
             // Work that is always ready must not keep the thread from other tasks.
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Mode::Async if limit.is_zero() => tokio::task::yield_now().await,
-            #[cfg(feature = "async")]
+            #[cfg(feature = "tokio")]
             Mode::Async => drop(tokio::time::timeout(limit, self.task.notified()).await),
         }
         *lock(&self.is_woken) = false;
