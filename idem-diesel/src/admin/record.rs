@@ -18,14 +18,14 @@ pub struct Record {
     /// Its response and its request are in clear, or else absent.
     row: RecordRow,
     /// Why they could not be decrypted.
-    unreadable: Option<Error>,
+    unreadable: Option<Cause>,
 }
 
 impl Record {
     pub(super) fn new(mut row: RecordRow, store: &Store) -> Self {
         let unreadable =
             (row.version == ENCRYPTED_VERSION).then(|| decrypt(&mut row, store)).and_then(Result::err);
-        Self { row, unreadable: unreadable.map(Error::of) }
+        Self { row, unreadable }
     }
 
     /// The scope, as canonical text.
@@ -46,7 +46,7 @@ impl Record {
     /// What the record holds. This fails if a later release wrote it.
     pub fn kind(&self) -> Result<RecordKind, Error> {
         match &self.unreadable {
-            Some(error) if error.kind() == ErrorKind::UnknownFormat => Err(error.clone()),
+            Some(cause) if cause.kind == ErrorKind::UnknownFormat => Err(Error::of(cause.clone())),
             _ => record::kind(self.row.version, &self.row.kind).map_err(Error::of),
         }
     }
@@ -85,7 +85,7 @@ impl Record {
     }
 
     fn readable_response(&self) -> Result<&[u8], Error> {
-        self.unreadable.clone().map_or(Ok(self.response().unwrap_or_default()), Err)
+        self.unreadable.clone().map(Error::of).map_or(Ok(self.response().unwrap_or_default()), Err)
     }
 
     /// When the key was claimed, by the database's clock.
