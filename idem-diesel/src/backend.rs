@@ -70,7 +70,7 @@ impl Backend {
             (Self::Postgres, Some(level)) => format!("BEGIN ISOLATION LEVEL {level}").into(),
             (Self::Mysql | Self::Mariadb, None) => MYSQL_BEGIN.into(),
             (Self::Mysql | Self::Mariadb, Some(level)) => {
-                format!("{MYSQL_BEGIN}; SET TRANSACTION ISOLATION LEVEL {level}; BEGIN").into()
+                format!("{MYSQL_BEGIN}; SET TRANSACTION ISOLATION LEVEL {level}; START TRANSACTION").into()
             }
         }
     }
@@ -93,12 +93,21 @@ impl Backend {
         format!("{}; SET LOCAL idem.begun = 'on'", self.begin(level))
     }
 
-    /// MariaDB can prepare the two statements as one, but takes longer to parse them so.
-    pub(crate) fn commit(self, is_prepared: bool) -> &'static str {
+    /// If MariaDB is interrupted between two statements of one text, it promises a further answer and never sends it.
+    /// `KILL QUERY` and a conflict on Galera both do that. So there several statements go as one compound statement.
+    pub(crate) fn as_one_statement(self, sql: &str) -> Cow<'_, str> {
+        let bare = sql.trim_end().trim_end_matches(';');
+        if self == Self::Mariadb && bare.contains(';') && !bare.ends_with("; END") {
+            return format!("BEGIN NOT ATOMIC {bare}; END").into();
+        }
+        sql.into()
+    }
+
+    pub(crate) fn commit(self) -> &'static str {
         match self {
             Self::Sqlite | Self::Postgres => "COMMIT",
-            Self::Mariadb if is_prepared => mysql_end!("BEGIN NOT ATOMIC ", "COMMIT", "; END"),
-            Self::Mysql | Self::Mariadb => mysql_end!("", "COMMIT", ""),
+            Self::Mariadb => mysql_end!("BEGIN NOT ATOMIC ", "COMMIT", "; END"),
+            Self::Mysql => mysql_end!("", "COMMIT", ""),
         }
     }
 

@@ -95,7 +95,7 @@ pub(crate) trait Driver: Send {
     /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it.
     fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
         Box::pin(async move {
-            let commit = self.backend().commit(false);
+            let commit = self.backend().commit();
             Ok(if self.execute(statement).await? == 1 { Some(self.run_constant(commit).await) } else { None })
         })
     }

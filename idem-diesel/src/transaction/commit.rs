@@ -85,7 +85,7 @@ impl Transaction<'_> {
     }
 
     async fn send_commit(&mut self) -> Result<(), Error> {
-        self.run_constant(self.backend.commit(!self.quirks.sends_constants_as_text)).await
+        self.run_constant(self.backend.commit()).await
     }
 
     fn set_open_again(&mut self) {

@@ -96,7 +96,7 @@ impl Transaction<'_> {
 
     fn owed_rollback(&mut self) -> Option<String> {
         match self.state.phase {
-            Phase::Implicit => Some(self.backend.commit(false).into()),
+            Phase::Implicit => Some(self.backend.commit().into()),
             Phase::Open if self.state.unsent_begin.take().is_some() => None,
             Phase::Open if self.is_nested() => {
                 Some(format!("ROLLBACK TO SAVEPOINT {0}; RELEASE SAVEPOINT {0}", self.savepoint()))

@@ -92,7 +92,7 @@ impl Transaction<'_> {
 
     pub(super) async fn send_batch(&mut self, sql: &str) -> QueryResult<()> {
         self.before_sending()?;
-        let result = self.driver.batch(sql).await;
+        let result = self.driver.batch(&self.backend.as_one_statement(sql)).await;
         self.state.is_awaiting_answer = false;
         result
     }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use diesel::result::{DatabaseErrorKind, Error::DatabaseError};
-use idem_diesel::{ErrorKind, Identity, Outcome::Executed, Outcome::Replayed};
+use idem_diesel::{ErrorKind, Identity, Isolation, Outcome::Executed, Outcome::Replayed};
 
 use crate::harness::{Conn, Control, Db, Reply, Tally, kind, pay, refusal};
 
@@ -20,6 +20,7 @@ cases! {
     a_connection_lost_in_the_body_keeps_nothing: Sessions,
     a_read_only_database_is_a_retryable_error,
     the_servers_own_trouble_at_commit_is_an_unknown_outcome: Wal,
+    no_text_can_be_interrupted_between_two_statements: CompoundStatements,
 }
 
 /// Writes a row, and ends as `then` does.
@@ -34,6 +35,23 @@ fn assert_retry_commits(db: &Db, conn: &mut Conn) {
     assert_eq!(db.pay(conn, "k").unwrap(), Executed(2));
     assert_eq!(db.pay(&mut *db.connect(), "k").unwrap(), Replayed(2));
     assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
+}
+
+/// MariaDB would leave the client waiting for ever.
+fn no_text_can_be_interrupted_between_two_statements(db: &Db) {
+    let conn = &mut *db.connect();
+    let statements = conn.statements();
+    db.call(conn, &pay().isolation(Isolation::Serializable), Identity::new("first")).unwrap();
+    let nested = |conn: &mut Conn| conn.run(&pay(), Identity::new("inner"), |_, _| Err(refusal()));
+    write_then(db, conn, nested).unwrap_err();
+    conn.run_batch(&pay(), &[1, 2], Identity::new, |conn, _, _| db.write(conn));
+
+    let several: Vec<_> = statements.try_iter().filter(|sql| sql.contains(';')).collect();
+    assert!(
+        several.len() > 4 && several.iter().all(|sql| sql.starts_with("BEGIN NOT ATOMIC")),
+        "{several:#?}"
+    );
+    assert_eq!(db.rows(), 3);
 }
 
 fn an_error_keeps_nothing_and_frees_the_key(db: &Db) {

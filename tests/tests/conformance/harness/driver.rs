@@ -50,6 +50,8 @@ pub enum Capability {
     Autocommit,
     /// A transaction can be told to fail where it would write a row that changed after its snapshot.
     SnapshotIsolation,
+    /// Several statements can be sent as one.
+    CompoundStatements,
     /// The driver gives the answer of a statement whose future was dropped to the next statement.
     UnreadAnswers,
     /// A name without a schema is looked up along a path of schemas.
@@ -80,7 +82,7 @@ impl Driver {
             Has::Native => self.is_native(),
             Has::Sync => !self.is_async,
             Has::Async => self.is_async,
-            Has::SnapshotIsolation => self.server == Server::Mariadb,
+            Has::SnapshotIsolation | Has::CompoundStatements => self.server == Server::Mariadb,
             Has::UnreadAnswers => self.has(Has::DropsStatements) && self.has(Has::Autocommit),
             Has::DropsStatements => self.is_async && !self.name.starts_with("interact"),
             Has::Joined => !self.joined.is_empty(),
