@@ -93,8 +93,8 @@ impl Backend {
         format!("{}; SET LOCAL idem.begun = 'on'", self.begin(level))
     }
 
-    /// If MariaDB is interrupted between two statements of one text, it promises a further answer and never sends it.
-    /// `KILL QUERY` and a conflict on Galera both do that. So there several statements go as one compound statement.
+    /// If `KILL QUERY` reaches MariaDB between two statements of one text, it promises a further answer and never sends
+    /// it. So there several statements go as one compound statement.
     pub(crate) fn as_one_statement(self, sql: &str) -> Cow<'_, str> {
         let bare = sql.trim_end().trim_end_matches(';');
         if self == Self::Mariadb && bare.contains(';') && !bare.ends_with("; END") {
