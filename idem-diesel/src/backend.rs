@@ -31,6 +31,15 @@ macro_rules! mysql_end {
     };
 }
 
+/// Whether this is one of MariaDB's compound statements.
+pub(crate) fn is_compound(sql: &str) -> bool {
+    sql.ends_with("; END")
+}
+
+pub(crate) fn is_one_statement(sql: &str) -> bool {
+    is_compound(sql) || !sql.contains(';')
+}
+
 impl Backend {
     pub(crate) fn is_mysql_like(self) -> bool {
         matches!(self, Self::Mysql | Self::Mariadb)
@@ -97,7 +106,7 @@ impl Backend {
     /// it. So there several statements go as one compound statement.
     pub(crate) fn as_one_statement(self, sql: &str) -> Cow<'_, str> {
         let bare = sql.trim_end().trim_end_matches(';');
-        if self == Self::Mariadb && bare.contains(';') && !bare.ends_with("; END") {
+        if self == Self::Mariadb && !is_one_statement(bare) {
             return format!("BEGIN NOT ATOMIC {bare}; END").into();
         }
         sql.into()
@@ -111,14 +120,12 @@ impl Backend {
         }
     }
 
-    /// This is never prepared, as the server may refuse to prepare any more.
     pub(crate) fn rollback(self) -> &'static str {
-        if self.is_mysql_like() { mysql_end!("", "ROLLBACK", "") } else { "ROLLBACK" }
-    }
-
-    /// A rollback that is quicker because it can be prepared.
-    pub(crate) fn quick_rollback(self) -> Option<&'static str> {
-        (self == Self::Mariadb).then_some(mysql_end!("BEGIN NOT ATOMIC ", "ROLLBACK", "; END"))
+        match self {
+            Self::Sqlite | Self::Postgres => "ROLLBACK",
+            Self::Mariadb => mysql_end!("BEGIN NOT ATOMIC ", "ROLLBACK", "; END"),
+            Self::Mysql => mysql_end!("", "ROLLBACK", ""),
+        }
     }
 
     /// Makes sure that a caller whose transaction is gone commits nothing more, where the database does not.

@@ -4,15 +4,15 @@ use std::convert::identity;
 use std::future::ready;
 use std::time::Duration;
 
-use diesel::connection::SimpleConnection;
-use diesel::{QueryResult, RunQueryDsl};
+use diesel::connection::{CacheSize, SimpleConnection};
+use diesel::{Connection, QueryResult, RunQueryDsl};
 
 use super::connection::{Handle, IdemConnection};
 use super::hidden;
 use super::interface::{BoxFuture, Driver, Nesting};
 use super::row::Row;
 use super::statement::Statement;
-use crate::backend::Backend;
+use crate::backend::{Backend, is_one_statement};
 
 macro_rules! blocking {
     ($($feature:literal => $connection:ty, $backend:ident, $encode:path, prepares_constants: $prepares:literal;)*) => {$(
@@ -46,8 +46,7 @@ macro_rules! blocking {
             }
 
             fn run_constant(&mut self, sql: &'static str) -> BoxFuture<'_, QueryResult<()>> {
-                let is_one_statement = !sql.contains(';') || sql.ends_with("; END");
-                let prepares = $prepares && is_one_statement;
+                let prepares = $prepares && is_one_statement(sql);
                 Box::pin(ready(if prepares { Statement::new(sql).execute(self).map(drop) } else { self.batch_execute(sql) }))
             }
 
@@ -56,7 +55,11 @@ macro_rules! blocking {
             }
 
             fn load<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, QueryResult<Vec<Row>>> {
-                Box::pin(ready($encode(statement).load(self)))
+                let rows = $encode(statement).load(self);
+                if rows.is_err() && Backend::$backend.is_mysql_like() {
+                    clear_statement_cache(self);
+                }
+                Box::pin(ready(rows))
             }
 
             fn pause(&mut self, duration: Duration) -> BoxFuture<'_, ()> {
@@ -73,6 +76,13 @@ blocking! {
     "postgres" => diesel::PgConnection, Postgres, identity, prepares_constants: false;
     "mysql" => diesel::MysqlConnection, Mysql, as_blobs, prepares_constants: true;
     "mariadb" => diesel::mariadb::MariadbConnection, Mariadb, as_blobs, prepares_constants: true;
+}
+
+/// If a query fails after its first row, or its columns, MariaDB's client library waits for ever for the remaining
+/// rows when that statement next runs. Diesel can forget one statement only with all the others.
+fn clear_statement_cache(conn: &mut impl Connection) {
+    conn.set_prepared_statement_cache_size(CacheSize::Disabled);
+    conn.set_prepared_statement_cache_size(CacheSize::Unbounded);
 }
 
 /// MySQL converts text to the connection's character set, where different keys can become the same. It leaves blobs alone.

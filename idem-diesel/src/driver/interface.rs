@@ -29,8 +29,6 @@ pub(crate) struct Quirks {
     pub(crate) joins_begin: bool,
     /// `execute_and_commit` saves a round trip.
     pub(crate) joins_commit: bool,
-    /// `run_constant` has the server parse its SQL each time, even on MariaDB.
-    pub(crate) sends_constants_as_text: bool,
     /// After a statement's future is dropped, the driver takes its answer for that of the next statement.
     pub(crate) can_mix_up_answers: bool,
     /// A statement whose future is dropped may still run, even after a later one. No rollback can then be trusted.

@@ -127,16 +127,19 @@ mod postgres {
 mod mysql {
     use base64::prelude::{BASE64_STANDARD, Engine};
     use diesel_async::AsyncConnection;
+    use futures_util::TryFutureExt;
 
     #[allow(clippy::wildcard_imports)]
     use super::*;
+    use crate::backend::is_compound;
 
     /// This driver sends every value as text, which the server converts to the connection's character set. Different
     /// keys can become the same there, so only ASCII is sent.
     fn as_ascii(statement: Statement<'_>) -> Statement<'_> {
         statement.encoded(|bytes| {
             if is_sent_as_it_is(&bytes) {
-                return (bytes, ["CONVERT(", " USING ascii)"]);
+                // For UTF-16 connections. It gives the same bytes as `USING ascii`, and is a plain copy for the usual ones.
+                return (bytes, ["CONVERT(", " USING utf8mb4)"]);
             }
             (BASE64_STANDARD.encode(bytes).into_bytes().into(), ["FROM_BASE64(", ")"])
         })
@@ -157,7 +160,15 @@ mod mysql {
                 networked!(as_ascii);
 
                 fn quirks(&mut self) -> Quirks {
-                    Quirks { can_mix_up_answers: true, sends_constants_as_text: true, ..Quirks::default() }
+                    Quirks { can_mix_up_answers: true, ..Quirks::default() }
+                }
+
+                // Only a compound statement is slow to parse.
+                fn run_constant(&mut self, sql: &'static str) -> BoxFuture<'_, QueryResult<()>> {
+                    if !is_compound(sql) {
+                        return self.batch(sql);
+                    }
+                    Box::pin(RunQueryDsl::execute(Statement::new(sql), self).map_ok(drop))
                 }
 
                 fn sent_size(&mut self, value: &[u8]) -> usize {

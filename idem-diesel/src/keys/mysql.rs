@@ -47,6 +47,9 @@ const ALWAYS_FITS_BYTES: usize = 256 << 10;
 /// The most that a statement's other parameters can take.
 const OTHER_PARAMETERS_BYTES: usize = 4 << 10;
 
+/// MariaDB writes a compound statement's values out as text. Above this size, that costs more than a round trip.
+const COMPOUND_LIMIT_BYTES: usize = 32 << 10;
+
 /// MySQL forgets an error's number before the sync client can ask for it, and its message may not be in
 /// English. So there an error counts as a lock timeout if the statement took this long.
 const LEAST_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -209,7 +212,7 @@ pub(super) async fn store_and_commit(
 ) -> Result<bool, Error> {
     for call in calls {
         let statement = call.bind(table, const { FILE.get("store") });
-        let is_stored = if wants_echo(tx) {
+        let is_stored = if wants_echo(tx) && call.stored.response.len() <= COMPOUND_LIMIT_BYTES {
             tx.load_one(statement.within(const { FILE.get("update_with_echo") })).await?
         } else {
             tx.execute(statement).await? == 1

@@ -3,6 +3,7 @@
 use idem_core::cause::{Cause, ErrorKind};
 
 use super::state::{Phase, Transaction};
+use crate::backend::Backend;
 use crate::driver::interface::block_on;
 use crate::driver::statement::Statement;
 use crate::error::Error;
@@ -75,11 +76,13 @@ impl Transaction<'_> {
 
     /// Returns whether nothing that we wrote can commit any more.
     async fn undo_writes(&mut self) -> bool {
-        if let Some(sql) = self.backend.quick_rollback()
-            && !self.quirks.sends_constants_as_text
+        // A prepared rollback is quicker on MariaDB. The plain one below is the fallback, as the server may refuse to
+        // prepare any more, and a stale answer could be taken for the prepared statement's id.
+        if self.backend == Backend::Mariadb
+            && (self.answers_match || !self.quirks.can_mix_up_answers)
             && self.state.phase == Phase::Open
             && !self.is_nested()
-            && self.run_constant(sql).await.is_ok()
+            && self.run_constant(self.backend.rollback()).await.is_ok()
         {
             self.set_closed();
         }

@@ -1,6 +1,6 @@
 //! The kind under which a server's error is reported.
 
-use idem_diesel::{Error, ErrorKind, Identity, Operation, Settings};
+use idem_diesel::{Error, ErrorKind, Identity, Operation, Settings, Store};
 
 use crate::cleanup::{conflict_with_snapshot, lock_second_pledge};
 use crate::harness::{Conn, Db, Server, kind, pay};
@@ -10,6 +10,7 @@ cases! {
     a_statement_timeout_in_the_body_is_retryable: Sessions,
     a_snapshot_conflict_in_the_body_is_a_serialization_failure: SnapshotIsolation,
     trouble_that_passes_is_retryable: Sessions,
+    a_query_that_has_failed_among_its_rows_runs_again: Sessions,
     a_packet_that_the_server_would_refuse_names_the_setting: Autocommit,
     an_error_of_a_deferred_trigger_is_the_triggers_own: Wal,
 }
@@ -50,6 +51,24 @@ fn a_snapshot_conflict_in_the_body_is_a_serialization_failure(db: &Db) {
     let conn = &mut *db.connect();
     conn.sql("SET innodb_snapshot_isolation = ON");
     assert_retryable(conn, ErrorKind::Serialization, |conn| conflict_with_snapshot(db, conn));
+}
+
+/// A conflict on Galera or a statement timeout ends a query in the same way, but cannot be timed.
+fn a_query_that_has_failed_among_its_rows_runs_again(db: &Db) {
+    db.sql(
+        "CREATE VIEW fragile AS SELECT scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at,
+            (SELECT response FROM idem_keys AS earlier WHERE earlier.idem_key <= own.idem_key) AS response
+        FROM idem_keys AS own",
+    );
+    let (conn, store) = (&mut *db.connect(), Store::new().table("fragile"));
+    for key in ["a", "b"] {
+        db.call(conn, &pay(), Identity::new(key).scope("north")).unwrap();
+    }
+    for _ in 0..2 {
+        assert_eq!(conn.list_in(&store, "north", None, 9).unwrap_err().kind(), ErrorKind::Database);
+    }
+    db.sql(r#"DELETE FROM idem_keys WHERE idem_key = '"a"'"#);
+    assert_eq!(conn.list_in(&store, "north", None, 9).unwrap().len(), 1);
 }
 
 /// The real causes would need group replication, or would fail the cases that run beside this one.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use idem_diesel::{ErrorKind, Identity, Isolation, Outcome::Executed, Outcome::Replayed};
+use idem_diesel::{ErrorKind, Identity, Isolation, Operation, Outcome::Executed, Outcome::Replayed};
 
 use crate::harness::{
     Capability, Conn, Control, Db, PATIENCE, Reply, Tally, kind, pay, refusal, spawn, wait,
@@ -18,6 +18,7 @@ cases! {
     an_unread_error_spares_the_callers_transaction: UnreadAnswers,
     the_caller_hears_when_its_transaction_is_gone: DeadlockEndsAll,
     a_statement_dropped_in_the_body_ends_the_session: UnreadAnswers,
+    a_statement_dropped_before_a_long_response_ends_the_session: UnreadAnswers,
     a_statement_dropped_before_the_call_ends_the_session: UnreadAnswers,
     writes_after_an_ignored_deadlock_never_commit: DeadlockEndsAll,
     writes_after_an_ignored_snapshot_conflict_never_commit: SnapshotIsolation,
@@ -145,6 +146,25 @@ fn a_statement_dropped_in_the_body_ends_the_session(db: &Db) {
             db.write(conn).and_then(|reply| if succeeds { Ok(reply) } else { Err(refusal()) })
         });
         assert_eq!([kind(reply), kind(db.pay(conn, "next"))], [ErrorKind::ConnectionLost; 2], "{key}");
+        assert_eq!((retry(db, &key), db.rows()), (false, before + 1), "{key}");
+    }
+}
+
+/// A long response is stored by another statement than a short one.
+fn a_statement_dropped_before_a_long_response_ends_the_session(db: &Db) {
+    let holder = &mut *lock_second_pledge(db);
+    holder.step(Control::Rollback);
+    let give = |conn: &mut Conn, key: &str, holder: &mut Conn, dropped| {
+        conn.run(&Operation::new("pay"), Identity::new(key), |conn, _| {
+            drop_statements(conn, holder, dropped);
+            db.write(conn).map(|_| "x".repeat(50_000))
+        })
+    };
+    for dropped in 1..4 {
+        let (conn, key) = (&mut *db.connect(), dropped.to_string());
+        give(conn, &format!("warm {key}"), holder, 0).unwrap();
+        let before = db.rows();
+        assert_eq!(kind(give(conn, &key, holder, dropped)), ErrorKind::ConnectionLost, "{key}");
         assert_eq!((retry(db, &key), db.rows()), (false, before + 1), "{key}");
     }
 }

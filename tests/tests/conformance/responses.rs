@@ -9,6 +9,7 @@ cases! {
     numbers_replay_exactly,
     the_first_caller_sees_what_a_replay_will,
     a_response_at_the_limit_replays_and_one_byte_more_commits_nothing,
+    a_long_response_replays_under_any_character_set: Autocommit,
     a_response_that_does_not_read_back_commits_nothing,
     a_record_that_cannot_be_read_is_an_error_and_no_second_run,
     rejecting_stores_no_response,
@@ -44,6 +45,19 @@ fn a_response_at_the_limit_replays_and_one_byte_more_commits_nothing(db: &Db) {
     give(db, conn, "k", longest.clone()).unwrap();
     assert!(give(db, conn, "k", String::new()).unwrap() == longest);
     assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
+}
+
+fn a_long_response_replays_under_any_character_set(db: &Db) {
+    for set in ["utf8mb4", "latin1", "utf16", "binary"] {
+        let conn = &mut *db.connect();
+        conn.sql(&format!("SET character_set_connection = '{set}'"));
+        for (letter, count) in [("x", 2000), ("x", 50_000), ("\u{1f4b6}", 2000)] {
+            let (key, long) = (format!("{set} {letter} {count}"), letter.repeat(count));
+            give(db, conn, &key, long.clone()).unwrap();
+            assert!(give(db, &mut *db.connect(), &key, String::new()).unwrap() == long, "{key}");
+        }
+    }
+    assert_eq!(db.tally(), Tally { runs: 12, rows: 12, records: 12 });
 }
 
 fn a_response_that_does_not_read_back_commits_nothing(db: &Db) {
