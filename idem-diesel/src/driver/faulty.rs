@@ -140,8 +140,15 @@ impl<C: Send> Driver for Faulty<C> {
         })
     }
 
-    fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
+    fn execute_and_commit<'a>(
+        &'a mut self,
+        begin: Option<&'a str>,
+        statement: Statement<'a>,
+    ) -> BoxFuture<'a, ExecutedAndCommitted> {
         Box::pin(async move {
+            if let Some(begin) = begin {
+                drop(self.batch(begin).await);
+            }
             let is_sent_ahead = self.backend() == Backend::Postgres;
             let executed = self.execute(statement).await;
             let committed =

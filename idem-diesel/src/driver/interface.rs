@@ -90,8 +90,13 @@ pub(crate) trait Driver: Send {
 
     /// Commits if the statement hits one row.
     ///
-    /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it.
-    fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
+    /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it. Only a driver
+    /// that `joins_begin` is given a BEGIN to send first. If that fails, the statement commits by itself or fails too.
+    fn execute_and_commit<'a>(
+        &'a mut self,
+        _begin: Option<&'a str>,
+        statement: Statement<'a>,
+    ) -> BoxFuture<'a, ExecutedAndCommitted> {
         Box::pin(async move {
             let commit = self.backend().commit();
             Ok(if self.execute(statement).await? == 1 { Some(self.run_constant(commit).await) } else { None })

@@ -76,7 +76,7 @@ fn send(conn: &mut impl SimpleAsyncConnection, sql: Option<&str>) {
 
 #[cfg(feature = "async-postgres")]
 mod postgres {
-    use futures_util::future::join;
+    use futures_util::future::{OptionFuture, join, join3};
 
     #[allow(clippy::wildcard_imports)]
     use super::*;
@@ -105,12 +105,17 @@ mod postgres {
 
         // A COMMIT sent as plain SQL would overtake a statement that is not prepared yet. As a prepared statement
         // it waits its turn at the statement cache, which the other holds until it is ready to be sent.
-        fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
+        fn execute_and_commit<'a>(
+            &'a mut self,
+            begin: Option<&'a str>,
+            statement: Statement<'a>,
+        ) -> BoxFuture<'a, ExecutedAndCommitted> {
             Box::pin(async move {
-                let (mut first, mut second) = (&*self, &*self);
-                let executed = RunQueryDsl::execute(statement, &mut first);
-                let committed = RunQueryDsl::execute(Statement::new("COMMIT"), &mut second);
-                let (executed, committed) = join(executed, committed).await;
+                let (mut first, mut second, mut third) = (&*self, &*self, &*self);
+                let begun = OptionFuture::from(begin.map(|begin| first.batch_execute(begin)));
+                let executed = RunQueryDsl::execute(statement, &mut second);
+                let committed = RunQueryDsl::execute(Statement::new("COMMIT"), &mut third);
+                let (_, executed, committed) = join3(begun, executed, committed).await;
                 executed.map(|_| Some(committed.map(drop)))
             })
         }
@@ -229,7 +234,11 @@ mod sqlite {
         }
 
         // The round trip that this saves is the one to the blocking pool.
-        fn execute_and_commit<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, ExecutedAndCommitted> {
+        fn execute_and_commit<'a>(
+            &'a mut self,
+            _: Option<&'a str>,
+            statement: Statement<'a>,
+        ) -> BoxFuture<'a, ExecutedAndCommitted> {
             let statement = statement.into_owned();
             Box::pin(unconstrained(self.spawn_blocking(|conn| {
                 let count = diesel::RunQueryDsl::execute(statement, conn)?;

@@ -50,11 +50,11 @@ pub(crate) enum Among {
 impl<'a> Statement<'a> {
     /// A statement that names no table.
     pub(crate) fn new(sql: &'static str) -> Self {
-        Self::on(&Table::DEFAULT, sql)
+        Self { sql: [&[], pieces(sql), &[]], table: Table::DEFAULT, parameters: Vec::new() }
     }
 
     pub(crate) fn on(table: &Table, sql: &'static str) -> Self {
-        Self { sql: [&[], pieces(sql), &[]], table: table.clone(), parameters: Vec::with_capacity(10) }
+        Self { table: table.clone(), parameters: Vec::with_capacity(10), ..Self::new(sql) }
     }
 
     /// Puts the statement in place of `$statement` in `template`.
@@ -229,13 +229,15 @@ impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
         ];
 
         // PostgreSQL numbers its parameters, so a repeated one is sent once.
-        let mut sent = Vec::with_capacity(NUMBERS.len());
+        let (mut sent, mut count) = ([""; NUMBERS.len()], 0);
         self.walk(out, &Dialect::POSTGRES, |out, name, value| {
-            if let Some((_, number)) = sent.iter().zip(NUMBERS).find(|(known, _)| **known == name) {
-                out.push_sql(number);
+            if let Some(index) = sent[..count].iter().position(|known| *known == name) {
+                out.push_sql(NUMBERS[index]);
                 return Ok(());
             }
-            sent.push(name);
+            if let Some(place) = sent.get_mut(count) {
+                (*place, count) = (name, count + 1);
+            }
             match value {
                 Value::Ints(ints) => out.push_bind_param::<Array<BigInt>, _>(ints),
                 Value::Texts(texts) => out.push_bind_param::<Array<Nullable<Text>>, _>(texts),

@@ -102,7 +102,11 @@ pub(crate) async fn store_and_commit(
         Backend::Postgres => postgres::store_and_commit(tx, table, calls, busy_timeout).await,
         Backend::Mysql | Backend::Mariadb => mysql::store_and_commit(tx, table, calls, busy_timeout).await,
     };
-    if is_committed? {
+    require_record(is_committed?)
+}
+
+pub(crate) fn require_record(is_there: bool) -> Result<(), Error> {
+    if is_there {
         Ok(())
     } else {
         Err(Error::of(Cause::new(ErrorKind::TransactionLost, "the call's record is gone")))

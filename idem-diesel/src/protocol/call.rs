@@ -14,6 +14,7 @@ use super::name::Name;
 use crate::backend::Backend;
 use crate::driver::interface::BoxFuture;
 use crate::error::Error;
+use crate::keys::params::StoreParams;
 #[cfg(feature = "testing")]
 use crate::probe::Probe;
 use crate::store::Store;
@@ -97,11 +98,11 @@ pub(crate) struct Ending {
 
 /// What a layer above writes at the end of a single call's transaction, as steps do. If it fails, nothing commits.
 pub(crate) trait LastWrite: Send + Sync {
-    /// Writes, and then commits if `then_commits`. The two may share a round trip.
-    fn write<'a>(
+    /// Writes, stores the call's record if it has one, and commits. They may share a round trip.
+    fn write_and_commit<'a>(
         &'a self,
         tx: &'a mut Transaction<'_>,
-        then_commits: bool,
+        record: Option<StoreParams<'a>>,
     ) -> BoxFuture<'a, Result<(), Error>>;
 }
 

@@ -116,10 +116,7 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
     let table = spec.store.valid_table()?;
     records::release(tx, table, &released).await?;
     if let Some(last_write) = calls.iter().find_map(CallState::last_write) {
-        last_write.write(tx, kept.is_empty()).await?;
-        if kept.is_empty() {
-            return Ok(());
-        }
+        return last_write.write_and_commit(tx, kept.pop()).await;
     }
     claims::store_and_commit(tx, table, &kept, spec.store.limits().busy_timeout).await
 }

@@ -9,7 +9,7 @@ use super::observe;
 use super::open::Round;
 use super::results::ErrorCodec;
 use super::rows::ParkReason;
-use super::writes::{self, Release};
+use super::writes::{Finish, Release};
 use crate::error::Error;
 use crate::operation::builder::{Fallible, FromIdemError, Operation};
 use crate::operation::observe::Observer;
@@ -83,12 +83,13 @@ impl Attempt<'_> {
         }
         let finished = async {
             self.record.encrypt(&mut stored).map_err(Error::of)?;
-            let (store, ownership, record, stored) =
-                (&self.spec.store, &self.ownership, &self.record, &stored);
-            let busy_timeout = store.limits().busy_timeout;
-            self.pool
-                .in_own(busy_timeout, |tx, _| Box::pin(writes::finish(tx, store, ownership, record, stored)))
-                .await
+            let finish = &Finish {
+                store: &self.spec.store,
+                ownership: &self.ownership,
+                record: &self.record,
+                stored: &stored,
+            };
+            self.pool.with(|tx, _| Box::pin(finish.commit(tx))).await
         };
         finished.await.map_err(|error| self.refuse(error))?;
         self.may_own = false;

@@ -1,15 +1,30 @@
 -- PostgreSQL does in one statement what `shared.sql` does in several. Each divides by zero unless the run is still ours,
 -- as the COMMIT may be on its way.
 
--- name: save
--- `insert_run` or `renew`, and `insert_step`. Only a new run has a version, so a row that is inserted in place of a
--- deleted one has version 0. `ON CONFLICT` always uses the primary key, whatever plan is cached.
+-- name: start
+-- `insert_run`, `insert_step`, and the table of keys' `store`, which goes in place of the word in the middle.
 -- The timeout keeps a process that freezes before its COMMIT from holding the run's lock.
 WITH run AS (
-    INSERT INTO $idem_runs AS old
+    INSERT INTO $idem_runs
         (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments)
-    VALUES ($run, $scope, $operation, $key, $now, $ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments)
-    ON CONFLICT (id) DO UPDATE SET lease = excluded.lease, due_at = excluded.due_at,
+    VALUES ($run, $scope, $operation, $key, $now, $run_ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments)
+), steps AS (
+    INSERT INTO $idem_steps (run_id, position, name, kind, version, content)
+    SELECT $run, step.* FROM unnest($positions, $names, $kinds, $versions, $contents) AS step
+), stored AS ($statement)
+SELECT 1 / count(*), CASE WHEN $is_nested = 0 THEN set_config('idle_in_transaction_session_timeout', '30s', true) END
+FROM stored;
+
+-- name: save
+-- `renew` and `insert_step`. `ON CONFLICT` always uses the primary key, whatever plan is cached. A row that is inserted in
+-- place of a deleted one has version 0. The lease counts from now, unless that adds less than 1%, which spares the indexes.
+WITH run AS (
+    INSERT INTO $idem_runs AS old
+        (id, scope, operation, idem_key, created_at, owner, lease, due_at, called_at, attempts, version, arguments)
+    VALUES ($run, '', '', '', 0, $owner, $lease, $now + $lease, $now, 0, 0, '')
+    ON CONFLICT (id) DO UPDATE SET lease = excluded.lease,
+        due_at = CASE WHEN excluded.due_at - old.due_at BETWEEN 0 AND excluded.lease / 100
+            THEN old.due_at ELSE excluded.due_at END,
         called_at = CASE WHEN $has_request = 1 THEN excluded.called_at ELSE old.called_at END
     WHERE old.owner = excluded.owner
     RETURNING version

@@ -5,7 +5,7 @@
 
 -- name: insert_run
 INSERT INTO $idem_runs (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments)
-VALUES ($run, $scope, $operation, $key, $now, $ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments);
+VALUES ($run, $scope, $operation, $key, $now, $run_ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments);
 
 -- name: renew
 -- This is the check of ownership too.

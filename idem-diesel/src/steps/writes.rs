@@ -15,8 +15,8 @@ use crate::driver::interface::BoxFuture;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
-use crate::keys::params::bind_address;
-use crate::keys::postgres::is_division_by_zero;
+use crate::keys::params::{StoreParams, bind_address};
+use crate::keys::postgres::{bind_store, is_division_by_zero};
 use crate::keys::{claims, records};
 use crate::protocol::call::LastWrite;
 use crate::store::Store;
@@ -53,84 +53,91 @@ pub(super) struct NewRun {
 }
 
 impl Save {
-    /// Saves in a transaction that does nothing else.
+    /// Saves in a transaction that does nothing else. The run must exist.
     pub(super) async fn commit_alone(&self, mut tx: Transaction<'_>) -> Result<(), Error> {
         let busy_timeout = self.store.limits().busy_timeout;
         if tx.backend() == Backend::Postgres {
-            return tx.run_alone(busy_timeout, |tx, _| self.write(tx, false)).await;
+            return tx.run_alone(busy_timeout, |tx, _| Box::pin(self.write_in_one_statement(tx))).await;
         }
-        tx.run_in_own(busy_timeout, |tx, _| self.write(tx, false)).await
+        tx.run_in_own(busy_timeout, |tx, _| Box::pin(self.write_in_turn(tx))).await
     }
 
-    async fn write_in_one_statement(
-        &self,
-        tx: &mut Transaction<'_>,
-        then_commits: bool,
-    ) -> Result<bool, Error> {
-        let statement = self
-            .bind(const { POSTGRES.get("save") })?
+    async fn write_in_one_statement(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+        match tx.execute(self.postgres_statement(tx, None)?).await {
+            Err(error) if is_division_by_zero(&error) => require_owner(false),
+            executed => executed.map(drop),
+        }
+    }
+
+    async fn write_in_turn(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+        let (table, mut sql) = (self.store.valid_table()?, const { SHARED.get("renew") });
+        if let Some(run) = &self.new_run {
+            claims::check_size(tx, &run.arguments, ErrorKind::RequestTooLarge).await?;
+            sql = const { SHARED.get("insert_run") };
+        }
+        require_owner(tx.execute(self.bind(Statement::on(table, sql))).await? == 1)?;
+        insert_steps(tx, table, &self.ownership, &self.steps).await
+    }
+
+    /// Only a new run comes with a record to store.
+    fn postgres_statement<'a>(
+        &'a self,
+        tx: &Transaction<'_>,
+        record: Option<StoreParams<'a>>,
+    ) -> Result<Statement<'a>, Error> {
+        let table = self.store.valid_table()?;
+        let statement = match record {
+            Some(record) => bind_store(table, record).within(const { POSTGRES.get("start") }),
+            None => Statement::on(table, const { POSTGRES.get("save") }),
+        };
+        Ok(self
+            .bind(statement)
             .bool("is_nested", tx.is_nested())
             .ints("positions", self.steps.iter().map(|step| step.position))
             .texts("names", self.steps.iter().map(|step| Some(&*step.name)))
             .texts("kinds", self.steps.iter().map(|step| Some(&*step.kind)))
             .ints("versions", self.steps.iter().map(|step| step.version))
-            .blobs("contents", self.steps.iter().map(|step| Some(&*step.content)));
-        if then_commits {
-            return tx
-                .execute_and_commit(statement, is_division_by_zero, self.store.limits().busy_timeout)
-                .await;
-        }
-        match tx.execute(statement).await {
-            Err(error) if is_division_by_zero(&error) => Ok(false),
-            executed => executed.map(|_| true),
-        }
+            .blobs("contents", self.steps.iter().map(|step| Some(&*step.content))))
     }
 
-    async fn write_in_turn(&self, tx: &mut Transaction<'_>, then_commits: bool) -> Result<bool, Error> {
-        let mut sql = const { SHARED.get("renew") };
-        if let Some(run) = &self.new_run {
-            claims::check_size(tx, &run.arguments, ErrorKind::RequestTooLarge).await?;
-            sql = const { SHARED.get("insert_run") };
-        }
-        if tx.execute(self.bind(sql)?).await? != 1 {
-            return Ok(false);
-        }
-        insert_steps(tx, self.store.valid_table()?, &self.ownership, &self.steps).await?;
-        if then_commits {
-            tx.commit(self.store.limits().busy_timeout).await?;
-        }
-        Ok(true)
-    }
-
-    fn bind(&self, sql: &'static str) -> Result<Statement<'_>, Error> {
-        let run = self.new_run.as_ref();
-        let address = run.map(|run| &run.address);
-        Ok(self
-            .ownership
-            .bind(self.store.valid_table()?, sql)
+    fn bind<'a>(&'a self, statement: Statement<'a>) -> Statement<'a> {
+        let statement = statement
+            .text("run", &*self.ownership.run)
+            .int("owner", self.ownership.owner)
             .int("lease", capped_micros(self.lease))
-            .bool("has_request", self.steps.iter().any(|step| step.kind == StepKind::Request.word()))
-            .text("scope", address.map_or("", |address| &address.scope))
-            .text("operation", address.map_or("", |address| &address.operation))
-            .text("key", address.map_or("", |address| &address.key))
-            .int("ttl", run.and_then(|run| run.ttl))
-            .int("version", run.map_or(0, |run| run.version))
-            .bytes("arguments", Some(run.map_or(&[], |run| &run.arguments))))
+            .bool("has_request", self.steps.iter().any(|step| step.kind == StepKind::Request.word()));
+        let Some(run) = &self.new_run else { return statement };
+        statement
+            .text("scope", &*run.address.scope)
+            .text("operation", &*run.address.operation)
+            .text("key", &*run.address.key)
+            .int("run_ttl", run.ttl)
+            .int("version", run.version)
+            .bytes("arguments", Some(&run.arguments))
     }
 }
 
 impl LastWrite for Save {
-    fn write<'a>(
+    fn write_and_commit<'a>(
         &'a self,
         tx: &'a mut Transaction<'_>,
-        then_commits: bool,
+        record: Option<StoreParams<'a>>,
     ) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(async move {
-            require_owner(if tx.backend() == Backend::Postgres {
-                self.write_in_one_statement(tx, then_commits).await?
-            } else {
-                self.write_in_turn(tx, then_commits).await?
-            })
+            let busy_timeout = self.store.limits().busy_timeout;
+            if tx.backend() != Backend::Postgres {
+                self.write_in_turn(tx).await?;
+                return claims::store_and_commit(
+                    tx,
+                    self.store.valid_table()?,
+                    record.as_slice(),
+                    busy_timeout,
+                )
+                .await;
+            }
+            let statement = self.postgres_statement(tx, record)?;
+            let is_committed = tx.execute_and_commit(statement, is_division_by_zero, busy_timeout).await?;
+            if record.is_some() { claims::require_record(is_committed) } else { require_owner(is_committed) }
         })
     }
 }
@@ -204,31 +211,52 @@ impl Release {
 }
 
 /// Deletes the run and its steps, and makes its record an ordinary one that holds `stored`.
-pub(super) async fn finish(
-    tx: &mut Transaction<'_>,
-    store: &Store,
-    ownership: &Ownership,
-    record: &NewRecord,
-    stored: &Stored,
-) -> Result<(), Error> {
-    let table = store.valid_table()?;
-    claims::check_size(tx, &stored.response, ErrorKind::ResponseTooLarge).await?;
-    let end_run = bind_address(table, records::end_run_sql(tx.backend()), &record.address)
-        .bytes("run_bytes", Some(ownership.run.as_bytes()))
-        .int("version", record.version)
-        .bytes("fingerprint", record.fingerprint.as_ref().map(<[u8; 32]>::as_slice))
-        .text("kind", record::kind_name(stored.kind))
-        .bytes("response", Some(&*stored.response).filter(|response| !response.is_empty()))
-        .text("request", record.request.as_deref())
-        .int("ttl", record.ttl);
-    require_owner(if tx.backend() == Backend::Postgres {
-        let statement = end_run
+pub(super) struct Finish<'a> {
+    pub(super) store: &'a Store,
+    pub(super) ownership: &'a Ownership,
+    pub(super) record: &'a NewRecord,
+    pub(super) stored: &'a Stored,
+}
+
+impl Finish<'_> {
+    pub(super) async fn commit(&self, mut tx: Transaction<'_>) -> Result<(), Error> {
+        let busy_timeout = self.store.limits().busy_timeout;
+        if tx.backend() == Backend::Postgres {
+            return tx.run_alone(busy_timeout, |tx, _| Box::pin(self.commit_in_one_statement(tx))).await;
+        }
+        tx.run_in_own(busy_timeout, |tx, _| Box::pin(self.write_in_turn(tx))).await
+    }
+
+    async fn commit_in_one_statement(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+        let statement = self
+            .end_run(Backend::Postgres)?
             .within(const { POSTGRES.get("finish") })
-            .text("run", &*ownership.run)
-            .int("owner", ownership.owner);
-        tx.execute_and_commit(statement, is_division_by_zero, store.limits().busy_timeout).await?
-    } else {
-        records::delete_run(tx, table, &ownership.run, Some(ownership.owner)).await?
-            && tx.execute(end_run).await? == 1
-    })
+            .text("run", &*self.ownership.run)
+            .int("owner", self.ownership.owner);
+        tx.begin_own_with_only_statement().await?;
+        require_owner(
+            tx.execute_and_commit(statement, is_division_by_zero, self.store.limits().busy_timeout).await?,
+        )
+    }
+
+    async fn write_in_turn(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
+        let (table, Ownership { run, owner }) = (self.store.valid_table()?, self.ownership);
+        claims::check_size(tx, &self.stored.response, ErrorKind::ResponseTooLarge).await?;
+        require_owner(
+            records::delete_run(tx, table, run, Some(*owner)).await?
+                && tx.execute(self.end_run(tx.backend())?).await? == 1,
+        )
+    }
+
+    fn end_run(&self, backend: Backend) -> Result<Statement<'_>, Error> {
+        let Self { store, ownership, record, stored } = self;
+        Ok(bind_address(store.valid_table()?, records::end_run_sql(backend), &record.address)
+            .bytes("run_bytes", Some(ownership.run.as_bytes()))
+            .int("version", record.version)
+            .bytes("fingerprint", record.fingerprint.as_ref().map(<[u8; 32]>::as_slice))
+            .text("kind", record::kind_name(stored.kind))
+            .bytes("response", Some(&*stored.response).filter(|response| !response.is_empty()))
+            .text("request", record.request.as_deref())
+            .int("ttl", record.ttl))
+    }
 }

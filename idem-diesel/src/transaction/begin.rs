@@ -48,6 +48,18 @@ impl Transaction<'_> {
         self.batch(&self.backend.begin_own()).await
     }
 
+    /// Like `begin_own`, if possible in one round trip with `execute_and_commit`. That statement may commit even if the
+    /// BEGIN fails, so it must be the whole of the work.
+    #[cfg(feature = "steps")]
+    pub(crate) async fn begin_own_with_only_statement(&mut self) -> Result<(), Error> {
+        if self.is_nested() || !self.quirks.joins_begin {
+            return self.begin_own().await;
+        }
+        self.set_open()?;
+        self.state.unsent_begin = Some(self.backend.begin_own());
+        Ok(())
+    }
+
     /// Begins, if possible in one round trip with the next query.
     ///
     /// On PostgreSQL that query runs even if the BEGIN fails, so it must look for the setting of

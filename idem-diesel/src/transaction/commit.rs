@@ -46,7 +46,8 @@ impl Transaction<'_> {
             };
         }
         self.before_sending()?;
-        let both = self.driver.execute_and_commit(statement).await;
+        let begin = self.state.unsent_begin.take();
+        let both = self.driver.execute_and_commit(begin.as_deref(), statement).await;
         match self.take_answer(both).await {
             Ok(Some(committed)) => {
                 let committed = self.take_answer(committed).await;

@@ -11,7 +11,9 @@ use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::{AsyncSteps, Error, ErrorKind, Identity, Operation, Steps, idempotent};
 
 use crate::harness::{AnyPool, Control, Db, PATIENCE, Pooled, RUNTIME, kind, spawn, store, until, wait};
-use crate::shop::{Books, Failure, MOMENTS, PAID, Shop, books, fail_at, idem, open_rows, write};
+use crate::shop::{
+    Books, Failure, MOMENTS, PAID, Shop, books, fail_at, idem, lapse_leases, open_rows, write,
+};
 
 cases! {
     a_finished_run_leaves_an_ordinary_record,
@@ -26,6 +28,8 @@ cases! {
     a_swallowed_error_stops_every_later_step,
     a_call_sends_its_first_request_under_its_downstream_key,
     mistakes_are_named,
+    a_first_step_that_has_lost_its_record_commits_nothing,
+    each_commit_renews_the_lease,
     a_panic_gives_the_lease_up_at_once,
     a_dropped_future_gives_the_lease_up_at_once: Async,
     a_call_that_passes_its_timeout_stays_open: Async,
@@ -217,6 +221,35 @@ fn mistakes_are_named(db: &Db) {
         })
     };
     assert_eq!((in_test(), in_test(), db.rows()), (Ok(Executed(7)), Ok(Replayed(7)), 0));
+}
+
+fn a_first_step_that_has_lost_its_record_commits_nothing(db: &Db) {
+    let shop = Shop::open(db);
+    let receipt = shop.run(7, 500, |steps| {
+        steps.transaction("reserve", &|conn| {
+            conn.sql("DELETE FROM idem_keys WHERE scope <> ''");
+            write(conn, 7, 1).map(|()| 0)
+        })
+    });
+    assert_eq!((receipt, books(db, 7), open_rows(db)), (idem("TransactionLost"), Books::default(), 0));
+}
+
+fn each_commit_renews_the_lease(db: &Db) {
+    let shop = Shop::open(db);
+    let is_renewed = || db.count("idem_runs WHERE due_at >= created_at + lease") == 1;
+    let receipt = shop.run(7, 500, |steps| {
+        steps.transaction("reserve", &|_| Ok(0))?;
+        // The lease has lapsed, or 2% of it has passed.
+        for (step, due_at) in [("lapsed", "0"), ("aged", "created_at + lease - lease / 50")] {
+            assert!(is_renewed(), "before {step}");
+            db.sql(&format!("UPDATE idem_runs SET due_at = {due_at}"));
+            steps.transaction(step, &|_| Ok(0))?;
+        }
+        assert!(is_renewed());
+        lapse_leases(db);
+        steps.call("charge", 500, &|_, _| Ok(is_renewed().into()))
+    });
+    assert_eq!(receipt, Ok(Executed(1)));
 }
 
 fn a_panic_gives_the_lease_up_at_once(db: &Db) {
