@@ -97,6 +97,11 @@ pub(crate) fn is_missing_table(error: &DieselError) -> bool {
         || sqlite_message(error).is_some_and(|message| message.starts_with("no such table: "))
 }
 
+/// Whether PostgreSQL refused a statement only because an earlier one had failed.
+pub(crate) fn is_in_failed_transaction(error: &DieselError) -> bool {
+    sqlstate(error).as_deref() == Some("25P02")
+}
+
 /// Whether a ROLLBACK failed only because SQLite had no transaction left.
 pub(crate) fn is_already_rolled_back(error: &DieselError) -> bool {
     matches!(error, DieselError::TransactionRolledBackByDatabase)

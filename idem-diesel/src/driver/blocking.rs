@@ -55,10 +55,7 @@ macro_rules! blocking {
             }
 
             fn load<'a>(&'a mut self, statement: Statement<'a>) -> BoxFuture<'a, QueryResult<Vec<Row>>> {
-                let rows = $encode(statement).load(self);
-                if rows.is_err() && Backend::$backend.is_mysql_like() {
-                    clear_statement_cache(self);
-                }
+                let rows = $encode(statement).load(self).inspect_err(|_| forget_failed_query(self, Backend::$backend));
                 Box::pin(ready(rows))
             }
 
@@ -80,9 +77,11 @@ blocking! {
 
 /// If a query fails after its first row, or its columns, MariaDB's client library waits for ever for the remaining
 /// rows when that statement next runs. Diesel can forget one statement only with all the others.
-fn clear_statement_cache(conn: &mut impl Connection) {
-    conn.set_prepared_statement_cache_size(CacheSize::Disabled);
-    conn.set_prepared_statement_cache_size(CacheSize::Unbounded);
+pub(crate) fn forget_failed_query(conn: &mut impl Connection, backend: Backend) {
+    if backend.is_mysql_like() {
+        conn.set_prepared_statement_cache_size(CacheSize::Disabled);
+        conn.set_prepared_statement_cache_size(CacheSize::Unbounded);
+    }
 }
 
 /// MySQL converts text to the connection's character set, where different keys can become the same. It leaves blobs alone.

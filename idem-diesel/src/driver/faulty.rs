@@ -9,7 +9,7 @@ use super::any_driver::AnyDriver;
 #[cfg(feature = "tokio")]
 use super::async_connection::{self, AsyncHandle, AsyncIdemConnection};
 use super::connection::{self, Handle, IdemConnection};
-use super::interface::{BoxFuture, Driver, ExecutedAndCommitted, Nesting, Quirks, block_on};
+use super::interface::{BoxFuture, Driver, ExecutedAndCommitted, Nesting, Quirks, after_begin, block_on};
 use super::row::Row;
 use super::statement::Statement;
 use crate::backend::Backend;
@@ -146,11 +146,9 @@ impl<C: Send> Driver for Faulty<C> {
         statement: Statement<'a>,
     ) -> BoxFuture<'a, ExecutedAndCommitted> {
         Box::pin(async move {
-            if let Some(begin) = begin {
-                drop(self.batch(begin).await);
-            }
+            let begun = if let Some(begin) = begin { Some(self.batch(begin).await) } else { None };
             let is_sent_ahead = self.backend() == Backend::Postgres;
-            let executed = self.execute(statement).await;
+            let executed = after_begin(begun, self.execute(statement).await);
             let committed =
                 if is_sent_ahead || executed == Ok(1) { Some(self.batch("COMMIT").await) } else { None };
             executed.map(|_| committed)

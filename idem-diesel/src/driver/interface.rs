@@ -8,6 +8,7 @@ use diesel::QueryResult;
 use super::row::Row;
 use super::statement::Statement;
 use crate::backend::Backend;
+use crate::error_codes;
 
 pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -25,7 +26,7 @@ pub(crate) struct Nesting {
 #[derive(Debug, Clone, Copy, Default)]
 #[allow(clippy::struct_excessive_bools)]
 pub(crate) struct Quirks {
-    /// `begin_and_load` saves a round trip.
+    /// `begin_and_load` saves a round trip, and `execute_and_commit` can be given a BEGIN.
     pub(crate) joins_begin: bool,
     /// `execute_and_commit` saves a round trip.
     pub(crate) joins_commit: bool,
@@ -110,6 +111,14 @@ pub(crate) trait Driver: Send {
     /// Returns `false` to have the caller block on an ordinary rollback.
     fn abandon(&mut self, _rollback: Option<&str>) -> bool {
         false
+    }
+}
+
+/// The result of a statement that was sent behind a BEGIN. If that has left the transaction failed, its error is the cause.
+pub(super) fn after_begin<T>(begun: Option<QueryResult<()>>, result: QueryResult<T>) -> QueryResult<T> {
+    match (begun, result) {
+        (Some(Err(cause)), Err(error)) if error_codes::is_in_failed_transaction(&error) => Err(cause),
+        (_, result) => result,
     }
 }
 

@@ -6,7 +6,7 @@
 pub(crate) mod any_driver;
 #[cfg(feature = "tokio")]
 pub(crate) mod async_connection;
-mod blocking;
+pub(crate) mod blocking;
 pub(crate) mod connection;
 #[cfg(feature = "deadpool")]
 pub(crate) mod deadpool;

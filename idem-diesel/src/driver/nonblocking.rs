@@ -80,6 +80,7 @@ mod postgres {
 
     #[allow(clippy::wildcard_imports)]
     use super::*;
+    use crate::driver::interface::after_begin;
 
     nonblocking! {
         diesel_async::AsyncPgConnection,
@@ -115,8 +116,8 @@ mod postgres {
                 let begun = OptionFuture::from(begin.map(|begin| first.batch_execute(begin)));
                 let executed = RunQueryDsl::execute(statement, &mut second);
                 let committed = RunQueryDsl::execute(Statement::new("COMMIT"), &mut third);
-                let (_, executed, committed) = join3(begun, executed, committed).await;
-                executed.map(|_| Some(committed.map(drop)))
+                let (begun, executed, committed) = join3(begun, executed, committed).await;
+                after_begin(begun, executed).map(|_| Some(committed.map(drop)))
             })
         }
 

@@ -9,6 +9,7 @@ use super::order::{Step, Steps};
 use super::query::{Suffixed, UniqueKey};
 #[cfg(feature = "async")]
 use crate::driver::async_connection::AsyncIdemConnection;
+use crate::driver::blocking::forget_failed_query;
 use crate::driver::connection::IdemConnection;
 use crate::driver::interface::block_on;
 use crate::error::Error;
@@ -96,12 +97,13 @@ where
 {
     let insert = diesel::insert_into(table).values((key.clone(), values));
     let (mut guard, mut steps, mut rows) = (TransactionGuard::new(conn), Steps::new(), Vec::new());
-    let mut step = block_on(steps.start(guard.tx()))?;
+    let (mut step, backend) = (block_on(steps.start(guard.tx()))?, guard.tx().backend());
     loop {
         let count = match step {
             Step::Insert(suffix) => Suffixed(&insert, suffix).execute(guard.conn),
             Step::Select(suffix) => Suffixed(key.clone().filter(table), suffix)
                 .load(guard.conn)
+                .inspect_err(|_| forget_failed_query(guard.conn, backend))
                 .map(|loaded| keep(&mut rows, loaded)),
             Step::Done { is_new } => return Insertion::of(rows.pop(), is_new, is_same),
         };

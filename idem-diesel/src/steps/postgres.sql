@@ -1,5 +1,5 @@
--- PostgreSQL does in one statement what `shared.sql` does in several. Each divides by zero unless the run is still ours,
--- as the COMMIT may be on its way.
+-- PostgreSQL does in one statement what `shared.sql` does in several. Each divides by zero unless the run, or a new run's
+-- record, is still ours, as the COMMIT may be on its way.
 
 -- name: start
 -- `insert_run`, `insert_step`, and the table of keys' `store`, which goes in place of the word in the middle.

@@ -36,7 +36,7 @@ impl Transaction<'_> {
         self.rollback().await
     }
 
-    /// Runs statements in a transaction of idem's own, and commits it unless they have.
+    /// Runs statements in a transaction of idem's own, and commits it.
     pub(crate) async fn run_in_own<'a, T>(
         &mut self,
         busy_timeout: Duration,
@@ -52,10 +52,7 @@ impl Transaction<'_> {
                 // An answer to a statement of the caller's must not pass for the number of rows that one of ours hit.
                 tx.check_answers_match().await?;
                 let result = work(&mut ManuallyDrop::new(tx.reborrow()), Outlives::default()).await?;
-                if tx.is_open() {
-                    tx.commit(busy_timeout).await?;
-                }
-                Ok(result)
+                tx.commit(busy_timeout).await.map(|()| result)
             })
         })
         .await

@@ -92,10 +92,6 @@ impl<'a> Transaction<'a> {
         self.is_nested() && !self.state.outer.is_test
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        self.state.phase != Phase::Closed
-    }
-
     pub(crate) fn is_outer_lost(&self) -> bool {
         self.state.is_outer_lost
     }

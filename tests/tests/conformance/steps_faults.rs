@@ -7,7 +7,7 @@ use idem_diesel::Isolation;
 use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::steps::ParkReason;
 
-use crate::harness::{AnyPool, Db, until};
+use crate::harness::{AnyPool, Db, Server, until};
 use crate::shop::{Books, Failure, MOMENTS, PAID, Shop, books, idem, lapse_leases, open_rows, write};
 
 cases! {
@@ -171,6 +171,8 @@ fn fail_each_statement(db: &Db, cents: i64, expected: &Books) {
         let order = orders.next().unwrap();
         let receipt = faulty.checkout(order, cents);
         faults.end();
+        // That would blame the program, and tell the caller not to retry.
+        assert!(db.server() != Server::Postgres || receipt != idem("TransactionLost"), "{case}");
         if !matches!(receipt, Err(Failure::Idem(_))) {
             assert_eq!(
                 (receipt, &books(db, order), open_rows(db)),
