@@ -26,7 +26,7 @@ pub(crate) struct Nesting {
 #[derive(Debug, Clone, Copy, Default)]
 #[allow(clippy::struct_excessive_bools)]
 pub(crate) struct Quirks {
-    /// `begin_and_load` saves a round trip, and `execute_and_commit` can be given a BEGIN.
+    /// Sending BEGIN with the next statement saves a round trip.
     pub(crate) joins_begin: bool,
     /// `execute_and_commit` saves a round trip.
     pub(crate) joins_commit: bool,
@@ -89,10 +89,22 @@ pub(crate) trait Driver: Send {
         })
     }
 
+    /// The statement runs only if the BEGIN succeeds.
+    fn begin_and_execute<'a>(
+        &'a mut self,
+        begin: &'a str,
+        statement: Statement<'a>,
+    ) -> BoxFuture<'a, QueryResult<usize>> {
+        Box::pin(async move {
+            self.batch(begin).await?;
+            self.execute(statement).await
+        })
+    }
+
     /// Commits if the statement hits one row.
     ///
-    /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it. Only a driver
-    /// that `joins_begin` is given a BEGIN to send first. If that fails, the statement commits by itself or fails too.
+    /// Where the COMMIT is sent ahead of that answer, the statement must raise an error to stop it. Only async
+    /// PostgreSQL is given a BEGIN to send first. If that fails, the statement commits by itself or fails too.
     fn execute_and_commit<'a>(
         &'a mut self,
         _begin: Option<&'a str>,

@@ -213,7 +213,7 @@ mod sqlite {
         Sqlite,
 
         fn quirks(&mut self) -> Quirks {
-            Quirks { joins_commit: true, ..Quirks::default() }
+            Quirks { joins_begin: true, joins_commit: true, ..Quirks::default() }
         }
 
         fn set_depth(&mut self, depth: u32) {
@@ -234,7 +234,19 @@ mod sqlite {
             Box::pin(unconstrained(self.spawn_blocking(|conn| diesel::RunQueryDsl::load(statement, conn))))
         }
 
-        // The round trip that this saves is the one to the blocking pool.
+        // The round trip that this and the next save is the one to the blocking pool.
+        fn begin_and_execute<'a>(
+            &'a mut self,
+            begin: &'a str,
+            statement: Statement<'a>,
+        ) -> BoxFuture<'a, QueryResult<usize>> {
+            let (begin, statement) = (begin.to_owned(), statement.into_owned());
+            Box::pin(unconstrained(self.spawn_blocking(move |conn| {
+                conn.batch_execute(&begin)?;
+                diesel::RunQueryDsl::execute(statement, conn)
+            })))
+        }
+
         fn execute_and_commit<'a>(
             &'a mut self,
             _: Option<&'a str>,

@@ -12,6 +12,8 @@ pub(crate) struct ClaimParams<'a> {
     pub(crate) record: &'a NewRecord,
     /// Whether to replace an expired record.
     pub(crate) takes_over: bool,
+    /// A guess, which may only change how long the claim takes.
+    pub(crate) is_likely_new: bool,
 }
 
 impl<'a> ClaimParams<'a> {

@@ -117,8 +117,14 @@ pub(super) async fn claim(
 
 async fn claim_one(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_>) -> Result<Claim, Error> {
     let lock = call.record.address.lock();
-    let statement = call.bind(table, const { FILE.get("claim") });
-    let statement = statement.int("lock", lock).int("has_begun", i64::from(tx.has_begun()));
+    let insert = |has_begun| {
+        call.bind(table, const { FILE.get("claim") }).int("lock", lock).bool("has_begun", has_begun)
+    };
+    // The server sets the read up even when it skips it, so a key that should be new goes without.
+    if call.is_likely_new && tx.load_first::<()>(insert(tx.has_begun())).await?.is_some() {
+        return Ok(Claim::Won);
+    }
+    let statement = insert(tx.has_begun()).within(const { FILE.get("or_read") });
     let found = match tx.load_first::<Option<FoundRecord>>(statement).await? {
         // A row of NULLs stands for the insert.
         Some(None) => return Ok(Claim::Won),

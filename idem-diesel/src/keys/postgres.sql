@@ -15,17 +15,18 @@ WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $k
 ORDER BY idem_key LIMIT 1;
 
 -- name: claim
--- Inserts the record, or reads the one that is there. The outer `LIMIT` skips the read after an insert.
 -- The table's id keeps the lock of one key apart in two tables.
-WITH claimed AS (
-    INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
-    SELECT $scope, $operation, $key, $fingerprint, $version, 'running', $request,
-        statement_timestamp(), statement_timestamp() + $ttl * interval '1 microsecond'
-    WHERE ($has_begun = 1 OR current_setting('idem.begun', true) = 'on')
-        AND pg_try_advisory_xact_lock($lock # '$table'::regclass::oid::int8)
-    ON CONFLICT (scope, operation, idem_key) DO NOTHING
-    RETURNING 1
-)
+INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
+SELECT $scope, $operation, $key, $fingerprint, $version, 'running', $request,
+    statement_timestamp(), statement_timestamp() + $ttl * interval '1 microsecond'
+WHERE ($has_begun = 1 OR current_setting('idem.begun', true) = 'on')
+    AND pg_try_advisory_xact_lock($lock # '$table'::regclass::oid::int8)
+ON CONFLICT (scope, operation, idem_key) DO NOTHING
+RETURNING 1;
+
+-- name: or_read
+-- Around `claim`, this reads the record that is in the way. The outer `LIMIT` skips the read after an insert.
+WITH claimed AS ($statement)
 SELECT NULL::int2, NULL::text, NULL::bytea, NULL::bytea, NULL::int8 FROM claimed
 UNION ALL (
     SELECT version, kind, fingerprint, response,

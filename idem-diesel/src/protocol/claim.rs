@@ -7,7 +7,7 @@ use idem_core::new_record::NewRecord;
 use idem_core::retry::{Next, Obstacle, Retry};
 
 use super::call::{CallState, Sharing, Spec, Stage};
-use super::replays;
+use super::replays::{self, Guess};
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::keys::claims;
@@ -146,19 +146,29 @@ async fn insert_records(
     let (table, isolation) = (spec.store.valid_table()?, spec.options.isolation);
     let mut keyed = Vec::with_capacity(calls.len());
     for call in calls {
-        keyed.extend(call.record.as_ref().map(|record| ClaimParams { record, takes_over: takes_over(call) }));
+        let takes_over = takes_over(call);
+        keyed.extend(call.record.as_ref().map(|record| ClaimParams {
+            record,
+            takes_over,
+            is_likely_new: false,
+        }));
     }
     if keyed.is_empty() {
         return tx.begin(isolation).await.map(|()| vec![Claim::Won; calls.len()]);
     }
-    if let ([_], [ClaimParams { record, takes_over: false }]) = (calls, &keyed[..])
+    if let ([call], [ClaimParams { record, takes_over: false, is_likely_new }]) = (calls, &mut keyed[..])
         && !tx.is_nested()
-        && (claims::always_reads_first(tx.backend()) || replays::is_likely(&record.address))
-        && let Some(found) = claims::read_before_claim(tx, table, &record.address).await?
     {
-        return Ok(vec![Claim::Lost(Obstacle::Record(found))]);
+        let guess = (!claims::always_reads_first(tx.backend())).then(|| replays::guess(&record.address));
+        if matches!(guess, None | Some(Guess::Replay))
+            && let Some(found) = claims::read_before_claim(tx, table, &record.address).await?
+        {
+            return Ok(vec![Claim::Lost(Obstacle::Record(found))]);
+        }
+        *is_likely_new =
+            guess == Some(Guess::New) && !call.retry.as_ref().is_some_and(Retry::has_met_obstacle);
     }
-    tx.begin_with_next_query(isolation).await?;
+    tx.begin_with_next_statement(isolation).await?;
     let mut claims = claims::claim(tx, table, &keyed).await?.into_iter();
     Ok(calls
         .iter()

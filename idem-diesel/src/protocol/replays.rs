@@ -1,4 +1,5 @@
 //! A guess of whether a call will be a replay. If so it reads before it claims, and is answered in one round trip.
+//! If not, its claim can be a lighter one.
 //!
 //! A wrong guess costs only time. So the tables are of a fixed size, and keys that share a place overwrite each other.
 
@@ -16,9 +17,21 @@ static RECENT_KEYS: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; 1 << 14
 /// For each operation, the share of its latest calls that were replays, out of 255. This covers other nodes' keys.
 static REPLAY_SHARES: [AtomicU8; 1 << 10] = [const { AtomicU8::new(0) }; 1 << 10];
 
-pub(super) fn is_likely(address: &Address) -> bool {
+#[derive(PartialEq, Eq)]
+pub(super) enum Guess {
+    Replay,
+    /// None of the operation's last ten calls or so was a replay that came unforeseen.
+    New,
+    Either,
+}
+
+pub(super) fn guess(address: &Address) -> Guess {
     let (place, hash) = recent_key(address);
-    place.load(Relaxed) == hash || replay_share(address).load(Relaxed) > u8::MAX / 2
+    match replay_share(address).load(Relaxed) {
+        share if share > u8::MAX / 2 || place.load(Relaxed) == hash => Guess::Replay,
+        0 => Guess::New,
+        _ => Guess::Either,
+    }
 }
 
 pub(super) fn note(address: &Address, claim: &Claim) {

@@ -52,7 +52,7 @@ impl Transaction<'_> {
     /// BEGIN fails, so it must be the whole of the work.
     #[cfg(feature = "steps")]
     pub(crate) async fn begin_own_with_only_statement(&mut self) -> Result<(), Error> {
-        if self.is_nested() || !self.quirks.joins_begin {
+        if self.is_nested() || self.backend != Backend::Postgres || !self.quirks.joins_begin {
             return self.begin_own().await;
         }
         self.set_open()?;
@@ -60,15 +60,19 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Begins, if possible in one round trip with the next query.
+    /// Begins, if possible in one round trip with the next statement.
     ///
-    /// On PostgreSQL that query runs even if the BEGIN fails, so it must look for the setting of
+    /// On PostgreSQL a query runs even if the BEGIN fails, so it must look for the setting of
     /// `Backend::begin_and_set_begun` before it writes. On MariaDB it may hold `$begin` itself.
-    pub(crate) async fn begin_with_next_query(&mut self, isolation: Option<Isolation>) -> Result<(), Error> {
+    pub(crate) async fn begin_with_next_statement(
+        &mut self,
+        isolation: Option<Isolation>,
+    ) -> Result<(), Error> {
         let begin = match self.backend {
             _ if self.is_nested() => return self.begin(isolation).await,
             Backend::Mariadb if isolation.is_none() => self.backend.begin(None),
-            _ if self.quirks.joins_begin => {
+            Backend::Sqlite if self.quirks.joins_begin => self.backend.begin(None),
+            Backend::Postgres if self.quirks.joins_begin => {
                 self.backend.begin_and_set_begun(isolation.map(isolation_sql)).into()
             }
             _ => return self.begin(isolation).await,

@@ -31,11 +31,11 @@ impl Transaction<'_> {
 
     /// Returns the number of rows that the statement hit.
     pub(crate) async fn execute(&mut self, statement: Statement<'_>) -> Result<usize, Error> {
-        if let Some(begin) = self.state.unsent_begin.take() {
-            self.batch(&begin).await?;
-        }
         self.before_sending()?;
-        let result = self.driver.execute(statement).await;
+        let result = match self.state.unsent_begin.take() {
+            Some(begin) => self.driver.begin_and_execute(&begin, statement).await,
+            None => self.driver.execute(statement).await,
+        };
         self.take_answer(result).await
     }
 
