@@ -225,13 +225,16 @@ fn mistakes_are_named(db: &Db) {
 
 fn a_first_step_that_has_lost_its_record_commits_nothing(db: &Db) {
     let shop = Shop::open(db);
-    let receipt = shop.run(7, 500, |steps| {
-        steps.transaction("reserve", &|conn| {
-            conn.sql("DELETE FROM idem_keys WHERE scope <> ''");
-            write(conn, 7, 1).map(|()| 0)
-        })
-    });
-    assert_eq!((receipt, books(db, 7), open_rows(db)), (idem("TransactionLost"), Books::default(), 0));
+    for loss in ["DELETE FROM idem_keys", "UPDATE idem_keys SET kind = 'done'"] {
+        let receipt = shop.run(7, 500, |steps| {
+            steps.transaction("reserve", &|conn| {
+                conn.sql(loss);
+                write(conn, 7, 1).map(|()| 0)
+            })
+        });
+        let expected = (idem("TransactionLost"), Books::default(), 0);
+        assert_eq!((receipt, books(db, 7), open_rows(db)), expected, "{loss}");
+    }
 }
 
 fn each_commit_renews_the_lease(db: &Db) {
