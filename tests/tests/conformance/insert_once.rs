@@ -12,6 +12,7 @@ cases! {
     racers_insert_one_row,
     waiters_go_on_when_the_first_insert_rolls_back,
     a_row_committed_after_the_callers_snapshot_is_no_unique_violation: ManyWriters,
+    a_read_that_has_failed_among_its_rows_runs_again: Autocommit,
     a_key_without_its_index_is_refused,
     a_table_that_ignores_duplicates_still_shows_them: OneWriter,
 }
@@ -83,6 +84,22 @@ fn a_row_committed_after_the_callers_snapshot_is_no_unique_violation(db: &Db) {
     assert_eq!(insert(&mut *db.connect(), FIRST).unwrap(), Inserted(FIRST));
     let result = insert(conn, FIRST).map_err(|error| error.kind());
     assert!([Ok(Same(FIRST)), Err(ErrorKind::Serialization)].contains(&result), "{result:?}");
+}
+
+/// While `hazards` has two rows, a read of the view fails after its columns have been sent.
+fn a_read_that_has_failed_among_its_rows_runs_again(db: &Db) {
+    db.sql(
+        "RENAME TABLE pledges TO all_pledges; CREATE TABLE hazards (n INT); INSERT INTO hazards VALUES (1), (2);
+        CREATE FUNCTION hazard(cents INT) RETURNS INT READS SQL DATA RETURN (SELECT n FROM hazards);
+        CREATE VIEW pledges AS SELECT * FROM all_pledges WHERE hazard(cents) > 0",
+    );
+    let conn = &mut *db.connect();
+    for _ in 0..2 {
+        assert_eq!(kind(insert(conn, FIRST)), ErrorKind::Database);
+    }
+    assert_eq!(db.count("all_pledges"), 0);
+    db.sql("DELETE FROM hazards WHERE n = 2");
+    assert_eq!([(); 2].map(|()| insert(conn, FIRST).unwrap()), [Inserted(FIRST), Same(FIRST)]);
 }
 
 fn a_key_without_its_index_is_refused(db: &Db) {
