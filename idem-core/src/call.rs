@@ -72,8 +72,12 @@ pub fn downstream_key(seed: &str, label: &str) -> String {
 
 /// The call at this address, or a call without a key.
 pub fn new(address: Option<&Address>) -> Result<Call, Cause> {
-    let seed = address.map_or_else(nonce, |address| Ok(address.parts()))?;
-    Ok(Call { seed, hooks: Mutex::default() })
+    address.map_or_else(|| Ok(Call { seed: nonce()?, hooks: Mutex::default() }), |address| Ok(at(address)))
+}
+
+/// The call at this address.
+pub fn at(address: &Address) -> Call {
+    Call { seed: address.parts(), hooks: Mutex::default() }
 }
 
 /// Stands in for a call that is refused before it starts.

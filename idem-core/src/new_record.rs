@@ -48,7 +48,7 @@ impl NewRecord {
         limits: &Limits,
     ) -> Result<Option<Self>, Cause> {
         let ttl = options.ttl.map(micros).transpose()?;
-        let address = match address(operation, &identity) {
+        let address = match address_of(operation, identity.scope, identity.key) {
             Err(ErrorKind::MissingKey) if options.allow_missing_key => return Ok(None),
             address => address?,
         };
@@ -152,12 +152,16 @@ impl NewRecord {
 
 /// Where a call of this operation with this identity is recorded.
 pub fn address(operation: &str, identity: &Identity) -> Result<Address, ErrorKind> {
+    address_of(operation, identity.scope.clone(), identity.key.clone())
+}
+
+fn address_of(
+    operation: &str,
+    scope: Result<String, ErrorKind>,
+    key: Result<Option<String>, ErrorKind>,
+) -> Result<Address, ErrorKind> {
     check_name(operation)?;
-    Ok(Address {
-        scope: identity.scope.clone()?,
-        operation: operation.to_owned(),
-        key: identity.key.clone()?.ok_or(ErrorKind::MissingKey)?,
-    })
+    Ok(Address { scope: scope?, operation: operation.to_owned(), key: key?.ok_or(ErrorKind::MissingKey)? })
 }
 
 /// Checks an operation's name, or a topic.

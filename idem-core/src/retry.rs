@@ -46,10 +46,11 @@ pub struct Retry {
 impl Retry {
     /// Starts the clock of `wait`, and of the busy timeout, which a longer `wait` extends.
     pub fn new(wait: Duration, busy_timeout: Duration) -> Self {
+        let backoff = Backoff::new(wait.max(busy_timeout));
         Self {
-            started: Instant::now(),
+            started: backoff.started,
             wait,
-            backoff: Backoff::new(wait.max(busy_timeout)),
+            backoff,
             takes_over: false,
             immediate_retries: 0,
             has_met_obstacle: false,

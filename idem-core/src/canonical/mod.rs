@@ -54,7 +54,7 @@ pub fn scope<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
 
 /// The text of a string.
 pub fn string(value: &str) -> String {
-    let mut out = String::new();
+    let mut out = String::with_capacity(value.len() + 2);
     writer::quote(&mut out, value);
     out
 }

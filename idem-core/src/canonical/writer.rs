@@ -47,7 +47,8 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn lenient() -> Self {
-        Self { out: String::new(), expects_json: false, limit: None, levels: 0, wrappers: 0 }
+        // Most keys and small requests then take one allocation.
+        Self { out: String::with_capacity(128), expects_json: false, limit: None, levels: 0, wrappers: 0 }
     }
 
     pub(super) fn strict(limit: usize) -> Self {

@@ -60,7 +60,7 @@ pub(crate) fn run_rounds<C: IdemConnection>(
     check_cache_allowed(rounds, lend);
     while let Some(pause) = rounds.next_pause() {
         std::thread::sleep(pause);
-        if block_on(rounds.ask_cache(Mode::Sync)) {
+        if !rounds.has_cache() || block_on(rounds.ask_cache(Mode::Sync)) {
             run_round(rounds, lend, body);
         }
     }
@@ -79,7 +79,7 @@ pub(super) fn run_round<C: IdemConnection>(
 ) {
     let lent = lend.lend(&mut |conn, body_context| {
         let mut guard = TransactionGuard::new(conn);
-        block_on(rounds.claim(guard.tx()));
+        rounds.claim_sync(guard.tx());
         while rounds.calls_to_run().next().is_some() {
             client::note_body_start();
             let entered = body_context(guard.conn).as_ref().map(CallContext::enter);
@@ -91,5 +91,7 @@ pub(super) fn run_round<C: IdemConnection>(
     if let Err(error) = lent {
         rounds.refuse_waiting(&error);
     }
-    block_on(rounds.tell_cache(Mode::Sync));
+    if rounds.has_cache() {
+        block_on(rounds.tell_cache(Mode::Sync));
+    }
 }

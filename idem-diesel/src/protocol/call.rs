@@ -1,5 +1,6 @@
 //! One call's state, from its identity to its answer.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use idem_core::Identity;
@@ -50,7 +51,8 @@ impl Spec {
 pub(crate) struct CallState {
     /// `None` for a call without a key.
     pub(super) record: Option<NewRecord>,
-    pub(super) call: Call,
+    /// With a key it is made when the body first runs, as a replay has no use for it.
+    call: OnceLock<Call>,
     pub(super) stage: Stage,
     pub(super) sharing: Sharing,
     /// Its clocks start with the first claim, so time in a batch's queue does not count.
@@ -118,7 +120,10 @@ impl CallState {
 
     pub(crate) fn with_record(record: Result<Option<NewRecord>, Error>, sharing: Sharing) -> Self {
         let prepared = record.and_then(|record| {
-            let call = call::new(record.as_ref().map(|record| &record.address)).map_err(Error::of)?;
+            let call = match record {
+                Some(_) => OnceLock::new(),
+                None => call::new(None).map_err(Error::of)?.into(),
+            };
             Ok((record, call))
         });
         let (record, call, stage, error) = match prepared {
@@ -126,7 +131,7 @@ impl CallState {
             Ok((record, call)) => {
                 (record, call, Stage::Waiting(Duration::ZERO), Error::of(ErrorKind::TransactionLost))
             }
-            Err(error) => (None, call::never_run(), Stage::Answered, error),
+            Err(error) => (None, OnceLock::new(), Stage::Answered, error),
         };
         Self {
             #[cfg(feature = "testing")]
@@ -149,6 +154,13 @@ impl CallState {
     /// What the caller gets otherwise.
     pub(crate) fn into_answer(self) -> Result<Stored, Error> {
         self.answer
+    }
+
+    /// What the body is given.
+    pub(super) fn call(&self) -> &Call {
+        self.call.get_or_init(|| {
+            self.record.as_ref().map_or_else(call::never_run, |record| call::at(&record.address))
+        })
     }
 
     /// The call's clocks, which start now unless they are running.
@@ -229,7 +241,7 @@ impl CallState {
     }
 
     pub(super) fn take_hooks(&self) -> Vec<call::Hook> {
-        call::take_hooks(&self.call)
+        self.call.get().map(call::take_hooks).unwrap_or_default()
     }
 }
 

@@ -13,7 +13,7 @@ use super::cached::{self, CacheVisit};
 use super::call::{CallState, Ending, Spec, Stage, next_to_run};
 use super::hooks::Hooks;
 use super::{claim, finish};
-use crate::driver::interface::BoxFuture;
+use crate::driver::interface::{BoxFuture, block_on};
 use crate::driver::mode::Mode;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
@@ -79,27 +79,35 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Claims until there are calls to run, or until none is ready.
-    pub(crate) fn claim<'t>(&'t mut self, mut tx: Transaction<'t>) -> BoxFuture<'t, ()> {
-        Box::pin(async move {
-            if let Err(error) = self.check_setup(&mut tx).await {
-                return self.refuse_waiting(&error);
+    /// Claims until there are calls to run, or until none is ready. The box keeps this code out of users' builds.
+    #[cfg(any(feature = "tokio", feature = "steps"))]
+    pub(crate) fn claim<'t>(&'t mut self, tx: Transaction<'t>) -> BoxFuture<'t, ()> {
+        Box::pin(self.claim_keys(tx))
+    }
+
+    /// Like `claim`, without the box, whose allocation shows in the time of a replay.
+    pub(crate) fn claim_sync(&mut self, tx: Transaction<'_>) {
+        block_on(self.claim_keys(tx));
+    }
+
+    async fn claim_keys(&mut self, mut tx: Transaction<'_>) {
+        if let Err(error) = self.check_setup(&mut tx).await {
+            return self.refuse_waiting(&error);
+        }
+        loop {
+            claim::claim(&mut tx, self.spec, &mut self.calls[self.window.clone()]).await;
+            self.note_lost_outer(&tx);
+            self.give_up_if_locked_out();
+            if self.calls_to_run().next().is_some() || !self.move_window() {
+                return;
             }
-            loop {
-                claim::claim(&mut tx, self.spec, &mut self.calls[self.window.clone()]).await;
-                self.note_lost_outer(&tx);
-                self.give_up_if_locked_out();
-                if self.calls_to_run().next().is_some() || !self.move_window() {
-                    return;
-                }
-            }
-        })
+        }
     }
 
     /// The calls that the body is to run for now, with their positions.
     pub(crate) fn calls_to_run(&self) -> impl Iterator<Item = (usize, &Call)> {
         let window = &self.calls[self.window.clone()];
-        next_to_run(window).map(|index| (self.window.start + index, &window[index].call))
+        next_to_run(window).map(|index| (self.window.start + index, window[index].call()))
     }
 
     /// Takes the endings of `calls_to_run`, in order.

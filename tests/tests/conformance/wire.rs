@@ -16,9 +16,11 @@ fn round_trips_are_pinned(db: &Db) {
     let conn = &mut *db.connect_to(proxy.url());
     // The process remembers which keys it has seen, so no other case may have this name.
     let operation = Operation::<Reply>::new(db.driver());
+    let runs = std::cell::Cell::new(0);
     let mut round_trips = |key: u8| {
         let before = proxy.round_trips();
-        conn.run(&operation, Identity::new(&key), |_, _| Ok(Executed(0))).unwrap();
+        let outcome = conn.run(&operation, Identity::new(&key), |_, _| Ok(Executed(0))).unwrap();
+        runs.update(|runs| runs + u8::from(!outcome.is_replay()));
         proxy.round_trips() - before
     };
     // The first two calls prepare the statements. A stalled thread can only add to a count, so the least is exact.
@@ -42,6 +44,8 @@ fn round_trips_are_pinned(db: &Db) {
         crate::harness::Server::numbers(20)
     ));
     assert_eq!((11..=30).map(&mut round_trips).min(), Some(1));
+    // The first of them was guessed to be new.
+    assert_eq!(runs.get(), 5);
 }
 
 fn a_replay_writes_no_wal(db: &Db) {
