@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -29,6 +30,7 @@ cases! {
     a_call_sends_its_first_request_under_its_downstream_key,
     mistakes_are_named,
     a_first_step_that_has_lost_its_record_commits_nothing,
+    a_request_that_cannot_be_recorded_is_not_sent_and_names_the_cause,
     each_commit_renews_the_lease,
     a_panic_gives_the_lease_up_at_once,
     a_dropped_future_gives_the_lease_up_at_once: Async,
@@ -235,6 +237,17 @@ fn a_first_step_that_has_lost_its_record_commits_nothing(db: &Db) {
         let expected = (idem("TransactionLost"), Books::default(), 0);
         assert_eq!((receipt, books(db, 7), open_rows(db)), expected, "{loss}");
     }
+}
+
+fn a_request_that_cannot_be_recorded_is_not_sent_and_names_the_cause(db: &Db) {
+    let (shop, is_sent) = (Shop::open(db), AtomicBool::new(false));
+    db.sql("CREATE UNIQUE INDEX only_one_step ON idem_steps (run_id)");
+    let receipt = shop.run(7, 500, |steps| {
+        steps.transaction("reserve", &|conn| write(conn, 7, 1).map(|()| 0))?;
+        steps.call("charge", 500, &|_, _| Ok(is_sent.swap(true, Relaxed).into()))
+    });
+    assert_eq!((receipt, is_sent.into_inner()), (idem("Database"), false));
+    assert_eq!((db.rows(), db.count("idem_runs WHERE owner IS NULL")), (1, 1));
 }
 
 fn each_commit_renews_the_lease(db: &Db) {
