@@ -25,7 +25,7 @@ pub type Hook = Box<dyn FnOnce() + Send>;
 ///     call.downstream_key("charge")
 /// }
 ///
-/// # let call = &idem_core::call::new(None).unwrap();
+/// # let call = &idem_core::call::without_key().unwrap();
 /// assert_eq!(charge(call), charge(call));
 /// ```
 pub struct Call {
@@ -70,9 +70,9 @@ pub fn downstream_key(seed: &str, label: &str) -> String {
     hex::encode(Sha256::digest(format!("idem:1:[{seed},{label}]")))
 }
 
-/// The call at this address, or a call without a key.
-pub fn new(address: Option<&Address>) -> Result<Call, Cause> {
-    address.map_or_else(|| Ok(Call { seed: nonce()?, hooks: Mutex::default() }), |address| Ok(at(address)))
+/// A call whose downstream keys are random.
+pub fn without_key() -> Result<Call, Cause> {
+    Ok(Call { seed: nonce()?, hooks: Mutex::default() })
 }
 
 /// The call at this address.

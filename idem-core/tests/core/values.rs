@@ -53,7 +53,7 @@ fn no_error_or_debug_text_quotes_a_payload() {
 
 #[test]
 fn hooks_are_taken_once_and_in_order() {
-    let (call, (sender, ran)) = (call::new(None).unwrap(), mpsc::channel());
+    let (call, (sender, ran)) = (call::without_key().unwrap(), mpsc::channel());
     for hook in [1, 2] {
         let sender = sender.clone();
         call.after_commit(move || sender.send(hook).unwrap());
@@ -64,7 +64,7 @@ fn hooks_are_taken_once_and_in_order() {
 
 #[test]
 fn a_keyless_call_has_downstream_keys_of_its_own() {
-    let [one, other] = [(); 2].map(|()| call::new(None).unwrap());
+    let [one, other] = [(); 2].map(|()| call::without_key().unwrap());
     assert_eq!(one.downstream_key("a"), one.downstream_key("a"));
     assert_ne!(one.downstream_key("a"), other.downstream_key("a"));
 }

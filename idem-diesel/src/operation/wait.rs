@@ -60,6 +60,7 @@ pub(crate) fn run_rounds<C: IdemConnection>(
     check_cache_allowed(rounds, lend);
     while let Some(pause) = rounds.next_pause() {
         std::thread::sleep(pause);
+        // `block_on` has a cost that shows in a replay, so a call without a cache skips it, here and in `run_round`.
         if !rounds.has_cache() || block_on(rounds.ask_cache(Mode::Sync)) {
             run_round(rounds, lend, body);
         }

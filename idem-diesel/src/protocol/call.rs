@@ -122,7 +122,7 @@ impl CallState {
         let prepared = record.and_then(|record| {
             let call = match record {
                 Some(_) => OnceLock::new(),
-                None => call::new(None).map_err(Error::of)?.into(),
+                None => call::without_key().map_err(Error::of)?.into(),
             };
             Ok((record, call))
         });
