@@ -210,18 +210,29 @@ pub(super) async fn store_and_commit(
     calls: &[StoreParams<'_>],
     busy_timeout: Duration,
 ) -> Result<bool, Error> {
-    for call in calls {
-        let statement = call.bind(table, const { FILE.get("store") });
-        let is_stored = if wants_echo(tx) && call.stored.response.len() <= COMPOUND_LIMIT_BYTES {
-            tx.load_one(statement.within(const { FILE.get("update_with_echo") })).await?
-        } else {
-            tx.execute(statement).await? == 1
-        };
-        if !is_stored {
+    for &call in calls {
+        if !store(tx, table, call).await? {
             return Ok(false);
         }
     }
     tx.commit(busy_timeout).await.map(|()| true)
+}
+
+/// Returns whether the record was there.
+async fn store(tx: &mut Transaction<'_>, table: &Table, call: StoreParams<'_>) -> Result<bool, Error> {
+    const OUT_OF_RANGE: &str = "22003";
+    // Only in idem's own transaction is `autocommit` off, so that the rollback undoes an insert.
+    if wants_echo(tx) && !tx.is_nested() {
+        return match tx.load_one(call.bind(table, const { FILE.get("store_with_echo") })).await {
+            Err(error) if error.sqlstate().as_deref() == Some(OUT_OF_RANGE) => Ok(false),
+            is_stored => is_stored,
+        };
+    }
+    let statement = call.bind(table, const { FILE.get("store") });
+    if wants_echo(tx) && call.stored.response.len() <= COMPOUND_LIMIT_BYTES {
+        return tx.load_one(statement.within(const { FILE.get("update_with_echo") })).await;
+    }
+    Ok(tx.execute(statement).await? == 1)
 }
 
 /// The server's `max_allowed_packet`, if a statement with this value would exceed it and so end the session.

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use diesel::result::{DatabaseErrorKind, Error::DatabaseError};
 use idem_diesel::{ErrorKind, Identity, Isolation, Outcome::Executed, Outcome::Replayed};
 
-use crate::harness::{Conn, Control, Db, Reply, Tally, kind, pay, refusal};
+use crate::harness::{Capability, Conn, Control, Db, Reply, Tally, kind, pay, refusal};
 
 cases! {
     an_error_keeps_nothing_and_frees_the_key,
@@ -15,6 +15,10 @@ cases! {
     a_servers_error_is_not_read_as_sqlites: Sessions,
     an_ignored_failure_is_never_a_success: FailureAborts,
     a_body_that_rolls_back_is_never_a_success,
+    a_call_that_has_lost_its_record_commits_nothing,
+    a_call_that_has_lost_its_transaction_leaves_a_rivals_record_alone,
+    a_call_that_has_lost_the_callers_transaction_leaves_no_record: Autocommit,
+    a_call_that_has_lost_its_transaction_under_autocommit_frees_the_key: Autocommit,
     a_body_that_leaves_a_transaction_open_keeps_nothing,
     a_connection_that_is_gone_is_a_retryable_error: Sessions,
     a_connection_lost_in_the_body_keeps_nothing: Sessions,
@@ -142,6 +146,60 @@ fn a_body_that_rolls_back_is_never_a_success(db: &Db) {
     });
     assert_eq!(kind(reply), ErrorKind::TransactionLost);
     assert_retry_commits(db, conn);
+}
+
+fn a_call_that_has_lost_its_record_commits_nothing(db: &Db) {
+    let conn = &mut *db.connect();
+    for (loss, runs) in [("DELETE FROM idem_keys", 1), ("UPDATE idem_keys SET kind = 'done'", 2)] {
+        let reply = write_then(db, conn, |conn| {
+            conn.sql(loss);
+            Ok(0.into())
+        });
+        let expected = (ErrorKind::TransactionLost, Tally { runs, rows: 0, records: 0 });
+        assert_eq!((kind(reply), db.tally()), expected, "{loss}");
+    }
+    assert_eq!((db.pay(conn, "k").unwrap(), db.rows()), (Executed(3), 1));
+}
+
+fn a_call_that_has_lost_its_transaction_leaves_a_rivals_record_alone(db: &Db) {
+    let (conn, rival) = (&mut *db.connect(), &mut *db.connect());
+    let reply = write_then(db, conn, |conn| {
+        conn.sql("ROLLBACK");
+        // MySQL's named lock outlives the rollback. With `autocommit` on, a wrong write would stay, and
+        // the lax mode turns many errors into warnings.
+        if db.has(Capability::Autocommit) {
+            conn.sql("SET autocommit = 1, sql_mode = '' /*!80000 , @released = RELEASE_ALL_LOCKS() */");
+        }
+        assert_eq!(db.pay(rival, "k").unwrap(), Executed(2));
+        Ok(0.into())
+    });
+    assert_eq!(kind(reply), ErrorKind::TransactionLost);
+    assert_eq!(
+        (db.pay(conn, "k").unwrap(), db.tally()),
+        (Replayed(2), Tally { runs: 2, rows: 1, records: 1 })
+    );
+}
+
+/// There a statement commits by itself.
+fn a_call_that_has_lost_the_callers_transaction_leaves_no_record(db: &Db) {
+    let conn = &mut *db.connect();
+    conn.step(Control::Begin);
+    let reply = write_then(db, conn, |conn| {
+        conn.sql("ROLLBACK");
+        Ok(0.into())
+    });
+    assert_eq!((kind(reply), db.tally()), (ErrorKind::Serialization, Tally { runs: 1, rows: 0, records: 0 }));
+}
+
+fn a_call_that_has_lost_its_transaction_under_autocommit_frees_the_key(db: &Db) {
+    let reply = write_then(db, &mut *db.connect(), |conn| {
+        conn.sql("ROLLBACK");
+        conn.sql("SET autocommit = 1");
+        Ok(0.into())
+    });
+    assert_eq!((kind(reply), db.rows()), (ErrorKind::TransactionLost, 0));
+    assert_eq!(db.pay(&mut *db.connect(), "k").unwrap(), Executed(2));
+    assert_eq!(db.tally(), Tally { runs: 2, rows: 1, records: 1 });
 }
 
 fn a_body_that_leaves_a_transaction_open_keeps_nothing(db: &Db) {
