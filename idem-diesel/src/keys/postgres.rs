@@ -153,10 +153,8 @@ pub(super) async fn store_and_commit(
     busy_timeout: Duration,
 ) -> Result<bool, Error> {
     let largest = calls.iter().map(|call| call.stored.response.len()).max().unwrap_or(0);
-    let can_count_rows = calls.len() == 1 && !tx.joins_commit();
     let mut statements = calls.chunks(responses_per_store(largest)).map(|calls| match calls {
-        &[call] if can_count_rows => bind_store(table, call),
-        &[call] => bind_store(table, call).within(const { FILE.get("fail_without_row") }),
+        &[call] => bind_store(table, call),
         calls => bind_all(table, const { FILE.get("store_all") }, calls.iter().map(|call| call.record))
             .texts("kinds", calls.iter().map(|call| Some(call.kind())))
             .blobs("responses", calls.iter().map(|call| call.response())),
@@ -170,7 +168,7 @@ pub(super) async fn store_and_commit(
     tx.execute_and_commit(last, is_division_by_zero, busy_timeout).await
 }
 
-/// Returns a row if it has stored the record.
+/// Divides by zero unless it stores the record.
 pub(crate) fn bind_store<'a>(table: &Table, call: StoreParams<'a>) -> Statement<'a> {
     call.bind(table, const { FILE.get("store") })
 }

@@ -86,20 +86,17 @@ SELECT EXISTS (
 );
 
 -- name: store
--- Hits no row if the record is no longer running. If it is gone, the row that takes its place divides by zero.
+-- If the record is gone or no longer running, the row gets version 0, and this divides by zero. Only an error can stop a
+-- COMMIT that is already on its way.
 -- The ttl counts from now, unless that moves it by less than 1%, which spares the indexes.
 INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
 VALUES ($scope, $operation, $key, 0, $kind, $response, statement_timestamp())
 ON CONFLICT (scope, operation, idem_key) DO UPDATE
 SET kind = excluded.kind, response = excluded.response, expires_at = CASE
     WHEN statement_timestamp() > record.created_at + $ttl * interval '1 microsecond' / 100
-    THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END
-WHERE record.kind = 'running'
+    THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END,
+    version = CASE WHEN record.kind = 'running' THEN record.version ELSE 0 END
 RETURNING 1 / version;
-
--- name: fail_without_row
--- For a `store` whose COMMIT is already on its way, which only an error can stop.
-WITH stored AS ($statement) SELECT 1 / count(*) FROM stored;
 
 -- name: store_all
 -- Like `store`, for many records. Divides by zero unless it finds them all.

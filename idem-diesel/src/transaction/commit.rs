@@ -38,7 +38,7 @@ impl Transaction<'_> {
         is_miss: fn(&Error) -> bool,
         busy_timeout: Duration,
     ) -> Result<bool, Error> {
-        if !self.joins_commit() {
+        if !self.quirks.joins_commit || self.is_nested() {
             return match self.execute(statement).await {
                 Ok(1) => self.commit(busy_timeout).await.map(|()| true),
                 Err(error) if !is_miss(&error) => Err(error),
@@ -57,11 +57,6 @@ impl Transaction<'_> {
             Err(error) if !is_miss(&error) => Err(unknown_unless_refused(error)),
             _ => Ok(false),
         }
-    }
-
-    /// Whether `execute_and_commit` sends the two together.
-    pub(crate) fn joins_commit(&self) -> bool {
-        self.quirks.joins_commit && !self.is_nested()
     }
 
     async fn retry_busy_commit(
