@@ -1,6 +1,6 @@
 //! SQLite: look first, as a replay needs no write lock, and then take the one lock that there is.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use idem_core::address::Address;
 use idem_core::record::FoundRecord;
@@ -39,7 +39,13 @@ pub(super) async fn read(
     table: &Table,
     address: &Address,
 ) -> Result<Option<FoundRecord>, Error> {
-    tx.load_first(bind_address(table, const { FILE.get("read") }, address)).await
+    tx.load_first(bind_address(table, const { FILE.get("read") }, address).int("now", now())).await
+}
+
+/// `$now`, without the cost of SQLite's date functions. They read this clock too, in whole milliseconds.
+fn now() -> i64 {
+    let millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    i64::try_from(millis * 1000).unwrap_or(i64::MAX)
 }
 
 pub(super) async fn claim(
@@ -53,7 +59,7 @@ pub(super) async fn claim(
         let delete_expired = || bind_address(table, const { FILE.get("delete_expired") }, address);
         claims.push(if call.takes_over && tx.execute(delete_expired()).await? == 0 {
             Claim::Lost(Obstacle::Changed)
-        } else if tx.execute(call.bind(table, const { FILE.get("claim") })).await? == 1 {
+        } else if tx.execute(call.bind(table, const { FILE.get("claim") }).int("now", now())).await? == 1 {
             Claim::Won
         } else {
             Claim::collided(read(tx, table, address).await?)
@@ -78,7 +84,12 @@ pub(super) async fn store_and_commit(
             return Ok(false);
         }
     }
-    tx.execute_and_commit(last.bind(table, STORE), |_| false, busy_timeout).await
+    for sql in [const { FILE.get("store_keeping_expiry") }, STORE] {
+        if tx.execute_and_commit(last.bind(table, sql).int("now", now()), |_| false, busy_timeout).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(super) async fn delete_page<'a>(
