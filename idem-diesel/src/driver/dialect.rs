@@ -46,7 +46,6 @@ impl Dialect {
 
     pub(super) fn spell(&self, name: &str) -> Option<&'static str> {
         Some(match name {
-            "select" => "SELECT",
             "begin" => MYSQL_BEGIN,
             "now" => self.now,
             "timestamp" => self.timestamp,

@@ -13,14 +13,15 @@ use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text, Untyped};
 
 use super::dialect::Dialect;
 use super::table::Table;
-use super::template::{Piece, pieces};
+use super::template::{Name, Piece, pieces};
 
 /// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
 /// `$table_name` its bare parts. `$idem_runs` and the like are the tables beside it. `Dialect` has further names.
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
-    /// The statement, between the two halves of the template that it stands within.
-    sql: [&'static [Piece]; 3],
+    sql: &'static [Piece],
+    /// What stands in place of `$statement`.
+    inner: &'static [Piece],
     table: Table,
     /// May hold more than the SQL names, so that all databases can share the code that binds.
     parameters: Vec<(&'static str, Value<'a>)>,
@@ -50,7 +51,7 @@ pub(crate) enum Among {
 impl<'a> Statement<'a> {
     /// A statement that names no table.
     pub(crate) fn new(sql: &'static str) -> Self {
-        Self { sql: [&[], pieces(sql), &[]], table: Table::DEFAULT, parameters: Vec::new() }
+        Self { sql: pieces(sql), inner: &[], table: Table::DEFAULT, parameters: Vec::new() }
     }
 
     pub(crate) fn on(table: &Table, sql: &'static str) -> Self {
@@ -59,8 +60,7 @@ impl<'a> Statement<'a> {
 
     /// Puts the statement in place of `$statement` in `template`.
     pub(crate) fn within(mut self, template: &'static str) -> Self {
-        let (before, after) = template.split_once("$statement").unwrap_or_default();
-        (self.sql[0], self.sql[2]) = (pieces(before), pieces(after));
+        (self.sql, self.inner) = (pieces(template), self.sql);
         self
     }
 
@@ -125,7 +125,7 @@ impl<'a> Statement<'a> {
             Value::Encoded(bytes, decode) => Value::Encoded(own(bytes), decode),
         };
         let parameters = self.parameters.into_iter().map(|(name, value)| (name, own_value(value))).collect();
-        Statement { sql: self.sql, table: self.table, parameters }
+        Statement { sql: self.sql, inner: self.inner, table: self.table, parameters }
     }
 
     /// Replaces each text and each string of bytes with what `encode` makes of it: the value to send, and the SQL
@@ -147,42 +147,40 @@ impl<'a> Statement<'a> {
         self
     }
 
-    /// Pushes the SQL, and has `bind` push each parameter.
+    /// Pushes `pieces`, and has `bind` push each parameter.
     fn walk<'b, DB: Backend>(
         &'b self,
-        mut out: AstPass<'_, 'b, DB>,
+        pieces: &[Piece],
+        out: &mut AstPass<'_, 'b, DB>,
         dialect: &Dialect,
-        mut bind: impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
+        bind: &mut impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
     ) -> QueryResult<()> {
-        let push_all = |out: &mut AstPass<'_, 'b, DB>, parts: [&str; 9]| {
-            parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| out.push_sql(part));
-        };
-        for pieces in self.sql {
-            for &(name, rest) in pieces {
-                match name {
-                    "" => {}
-                    "table" => push_all(&mut out, self.table.quoted(dialect.quote)),
-                    "table_schema" => out.push_sql(self.table.schema()),
-                    "table_name" => out.push_sql(self.table.name()),
-                    "select" if dialect.has_echo => {
-                        out.push_sql("SELECT CAST(");
-                        bind(&mut out, "echo", self.parameter("echo").ok_or_else(unbound)?)?;
-                        out.push_sql(" AS SIGNED),");
-                    }
-                    _ if name.starts_with("idem_") => {
-                        push_all(&mut out, self.table.quoted_sibling(dialect.quote, name));
-                    }
-                    _ => match self.parameter(name) {
-                        Some(Value::Among(sql)) => {
-                            out.unsafe_to_cache_prepared();
-                            out.push_sql(sql);
-                        }
-                        Some(value) => bind(&mut out, name, value)?,
-                        None => out.push_sql(dialect.spell(name).ok_or_else(unbound)?),
-                    },
+        for &(name, rest) in pieces {
+            match name {
+                Name::Start => {}
+                Name::Table => self.table.push_quoted(dialect.quote, |part| out.push_sql(part)),
+                Name::TableSchema => out.push_sql(self.table.schema()),
+                Name::TableName => out.push_sql(self.table.name()),
+                Name::Sibling(name) => {
+                    self.table.push_quoted_sibling(dialect.quote, name, |part| out.push_sql(part))
                 }
-                out.push_sql(rest);
+                Name::Select if dialect.has_echo => {
+                    out.push_sql("SELECT CAST(");
+                    bind(out, "echo", self.parameter("echo").ok_or_else(unbound)?)?;
+                    out.push_sql(" AS SIGNED),");
+                }
+                Name::Select => out.push_sql("SELECT"),
+                Name::Statement => self.walk(self.inner, out, dialect, bind)?,
+                Name::Other(name) => match self.parameter(name) {
+                    Some(Value::Among(sql)) => {
+                        out.unsafe_to_cache_prepared();
+                        out.push_sql(sql);
+                    }
+                    Some(value) => bind(out, name, value)?,
+                    None => out.push_sql(dialect.spell(name).ok_or_else(unbound)?),
+                },
             }
+            out.push_sql(rest);
         }
         Ok(())
     }
@@ -221,7 +219,7 @@ where
 
 #[cfg(feature = "__postgres")]
 impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
-    fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, diesel::pg::Pg>) -> QueryResult<()> {
+    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, diesel::pg::Pg>) -> QueryResult<()> {
         use diesel::sql_types::Array;
         const NUMBERS: [&str; 16] = [
             "$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "$10", "$11", "$12", "$13", "$14", "$15",
@@ -230,7 +228,7 @@ impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
 
         // PostgreSQL numbers its parameters, so a repeated one is sent once.
         let (mut sent, mut count) = ([""; NUMBERS.len()], 0);
-        self.walk(out, &Dialect::POSTGRES, |out, name, value| {
+        self.walk(self.sql, &mut out, &Dialect::POSTGRES, &mut |out, name, value| {
             if let Some(index) = sent[..count].iter().position(|known| *known == name) {
                 out.push_sql(NUMBERS[index]);
                 return Ok(());
@@ -252,8 +250,8 @@ macro_rules! positional {
     ($($feature:literal => $backend:ty, $dialect:ident;)*) => {$(
         #[cfg(feature = $feature)]
         impl QueryFragment<$backend> for Statement<'_> {
-            fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, $backend>) -> QueryResult<()> {
-                self.walk(out, &Dialect::$dialect, |out, _, value| push_scalar(out, value))
+            fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, $backend>) -> QueryResult<()> {
+                self.walk(self.sql, &mut out, &Dialect::$dialect, &mut |out, _, value| push_scalar(out, value))
             }
         }
     )*};

@@ -43,14 +43,21 @@ impl Table {
         self.0.as_ref().map_or("", |parts| &parts.schema)
     }
 
-    /// The pieces of the name as SQL spells it, with `quote` around each part.
-    pub(crate) fn quoted<'a>(&'a self, quote: &'a str) -> [&'a str; 9] {
-        self.quote_parts(quote, [self.name(), "", ""])
+    /// The name as SQL spells it, with `quote` around each part.
+    pub(crate) fn quoted(&self, quote: &str) -> String {
+        let mut text = String::new();
+        self.push_quoted(quote, |part| text.push_str(part));
+        text
     }
 
-    /// Like `quoted`, for the table beside this one whose default name is `sibling`, such as `idem_runs`.
-    pub(crate) fn quoted_sibling<'a>(&'a self, quote: &'a str, sibling: &'a str) -> [&'a str; 9] {
-        self.quote_parts(quote, self.sibling_name(sibling))
+    /// Gives `push` the pieces of `quoted`.
+    pub(super) fn push_quoted(&self, quote: &str, push: impl FnMut(&str)) {
+        self.push_parts(quote, &[self.name()], push);
+    }
+
+    /// Like `push_quoted`, for the table beside this one whose default name is `sibling`, such as `idem_runs`.
+    pub(super) fn push_quoted_sibling(&self, quote: &str, sibling: &str, push: impl FnMut(&str)) {
+        self.push_parts(quote, &self.sibling_name(sibling), push);
     }
 
     /// The table beside this one whose default name is `sibling`.
@@ -65,18 +72,18 @@ impl Table {
         if self.name() == DEFAULT_NAME { [sibling, "", ""] } else { [sibling, "_", self.name()] }
     }
 
-    fn quote_parts<'a>(&'a self, quote: &'a str, [a, b, c]: [&'a str; 3]) -> [&'a str; 9] {
-        match &self.0 {
-            None => ["", "", "", "", "", a, b, c, ""],
-            Some(parts) if parts.schema.is_empty() => ["", "", "", "", quote, a, b, c, quote],
-            Some(parts) => [quote, &parts.schema, quote, ".", quote, a, b, c, quote],
+    fn push_parts(&self, quote: &str, name: &[&str], mut push: impl FnMut(&str)) {
+        let Some(parts) = &self.0 else { return name.iter().copied().for_each(push) };
+        if !parts.schema.is_empty() {
+            [quote, &parts.schema, quote, "."].into_iter().for_each(&mut push);
         }
+        [quote].iter().chain(name).chain([&quote]).copied().for_each(push);
     }
 }
 
 impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.quoted("").concat().fmt(f)
+        self.quoted("").fmt(f)
     }
 }
 

@@ -5,8 +5,23 @@
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
-/// A name, which is empty for the first piece, and the SQL that follows it.
-pub(super) type Piece = (&'static str, &'static str);
+/// A name, and the SQL that follows it.
+pub(super) type Piece = (Name, &'static str);
+
+#[derive(Clone, Copy)]
+pub(super) enum Name {
+    /// The first piece has none.
+    Start,
+    Table,
+    TableSchema,
+    TableName,
+    /// A table beside the table of keys, by its default name.
+    Sibling(&'static str),
+    Select,
+    Statement,
+    /// A parameter, or a phrase of the dialect.
+    Other(&'static str),
+}
 
 /// By the text's address and length. Every text is a constant, so this stays small.
 static SPLIT: RwLock<BTreeMap<(usize, usize), &'static [Piece]>> = RwLock::new(BTreeMap::new());
@@ -25,7 +40,21 @@ pub(super) fn pieces(sql: &'static str) -> &'static [Piece] {
 
 fn split(sql: &'static str) -> Vec<Piece> {
     let mut parts = sql.split('$');
-    let first = parts.next().map(|text| ("", text));
-    let name_length = |part: &str| part.bytes().take_while(|byte| matches!(byte, b'a'..=b'z' | b'_')).count();
-    first.into_iter().chain(parts.map(|part| part.split_at(name_length(part)))).collect()
+    let first = parts.next().map(|text| (Name::Start, text));
+    first.into_iter().chain(parts.map(piece)).collect()
+}
+
+fn piece(part: &'static str) -> Piece {
+    let (name, rest) =
+        part.split_at(part.bytes().take_while(|byte| matches!(byte, b'a'..=b'z' | b'_')).count());
+    let name = match name {
+        "table" => Name::Table,
+        "table_schema" => Name::TableSchema,
+        "table_name" => Name::TableName,
+        "select" => Name::Select,
+        "statement" => Name::Statement,
+        _ if name.starts_with("idem_") => Name::Sibling(name),
+        _ => Name::Other(name),
+    };
+    (name, rest)
 }

@@ -68,7 +68,7 @@ impl Definition {
 
     /// The DDL, with this table's name in place of the default one.
     pub(crate) fn ddl(self, backend: Backend, table: &Table) -> String {
-        let (whole, default) = (table.quoted(quote(backend)).concat(), self.name);
+        let (whole, default) = (table.quoted(quote(backend)), self.name);
         let rename_index = |line: &str| match line.split_once(&format!(" {default}_")) {
             Some((before, after)) => {
                 let (suffix, after) = after.split_once(' ').unwrap_or_default();
@@ -105,7 +105,7 @@ fn index_and_table(backend: Backend, table: &Table, suffix: &str) -> (String, St
         (Backend::Sqlite, schema) if !schema.is_empty() => {
             (format!("\"{schema}\".{index}"), format!("\"{name}\""))
         }
-        _ => (index, table.quoted(quote).concat()),
+        _ => (index, table.quoted(quote)),
     }
 }
 
