@@ -87,18 +87,16 @@ pub struct Arguments {
 
 impl Default for Arguments {
     fn default() -> Self {
-        let mut writer = Writer::lenient();
-        writer.out.push('[');
-        Self { writer, end: 1 }
+        Self { writer: Writer::empty(), end: 0 }
     }
 }
 
 impl Arguments {
     /// Appends one argument.
     pub fn push<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), ErrorKind> {
-        if self.writer.out.len() > 1 {
-            self.writer.out.push(',');
-        }
+        let out = &mut self.writer.out;
+        out.reserve(writer::USUAL_BYTES.saturating_sub(out.len()));
+        out.push(if out.is_empty() { '[' } else { ',' });
         if value.serialize(&mut self.writer)? != Shape::None {
             self.end = self.writer.out.len();
         }
@@ -109,7 +107,7 @@ impl Arguments {
     pub fn finish(self) -> String {
         let mut out = self.writer.out;
         out.truncate(self.end);
-        out.push(']');
+        out.push_str(if self.end == 0 { "[]" } else { "]" });
         out
     }
 }

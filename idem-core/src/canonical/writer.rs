@@ -4,6 +4,9 @@ use std::fmt::{self, Write};
 
 use crate::cause::ErrorKind;
 
+/// Most keys and small requests fit in one allocation of this size.
+pub(super) const USUAL_BYTES: usize = 128;
+
 pub(super) const MAX_LEVELS: usize = 128;
 /// `Some` and newtypes add no level, but a type can recurse through them alone.
 const MAX_WRAPPERS: usize = 4 * MAX_LEVELS;
@@ -47,8 +50,12 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn lenient() -> Self {
-        // Most keys and small requests then take one allocation.
-        Self { out: String::with_capacity(128), expects_json: false, limit: None, levels: 0, wrappers: 0 }
+        Self { out: String::with_capacity(USUAL_BYTES), ..Self::empty() }
+    }
+
+    /// Like `lenient`, with nothing allocated.
+    pub(super) const fn empty() -> Self {
+        Self { out: String::new(), expects_json: false, limit: None, levels: 0, wrappers: 0 }
     }
 
     pub(super) fn strict(limit: usize) -> Self {
