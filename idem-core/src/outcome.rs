@@ -70,23 +70,23 @@ pub trait Storable: sealed::Sealed {}
 impl<T: sealed::Sealed> Storable for T {}
 
 mod sealed {
-    use super::{DeserializeOwned, Outcome, Serialize};
+    use super::{DeserializeOwned, Outcome, Reader, Serialize};
 
     pub trait Sealed: Sized {
         type Inner: Serialize + DeserializeOwned;
-        fn unpack(self) -> Self::Inner;
-        fn pack(outcome: Outcome<Self::Inner>) -> Self;
+        fn unpack(&self) -> &Self::Inner;
+        fn pack(value: Self::Inner, reader: Reader) -> Self;
     }
 
     impl<T: Serialize + DeserializeOwned> Sealed for T {
         type Inner = T;
 
-        fn unpack(self) -> T {
+        fn unpack(&self) -> &T {
             self
         }
 
-        fn pack(outcome: Outcome<T>) -> T {
-            outcome.into_inner()
+        fn pack(value: T, _: Reader) -> T {
+            value
         }
     }
 
@@ -94,23 +94,55 @@ mod sealed {
     impl<T: Serialize + DeserializeOwned> Sealed for Outcome<T> {
         type Inner = T;
 
-        fn unpack(self) -> T {
-            self.into_inner()
+        fn unpack(&self) -> &T {
+            let (Self::Executed(value) | Self::Replayed(value)) = self;
+            value
         }
 
-        fn pack(outcome: Self) -> Self {
-            outcome
+        fn pack(value: T, reader: Reader) -> Self {
+            match reader {
+                Reader::FirstRun => Self::Executed(value),
+                Reader::Replay => Self::Replayed(value),
+            }
         }
+    }
+}
+
+/// Who a value is decoded for.
+#[derive(Debug, Clone, Copy)]
+pub enum Reader {
+    /// The call that has just encoded it.
+    FirstRun,
+    /// A later call.
+    Replay,
+}
+
+/// Fails if the JSON has more than `limit` bytes.
+pub fn encode<T: Storable>(value: &T, limit: usize) -> Result<Vec<u8>, Cause> {
+    value::encode(value.unpack(), limit)
+}
+
+/// Decodes what [`encode`] gave.
+pub fn decode<T: Storable>(json: &[u8], reader: Reader) -> Result<T, Cause> {
+    let kind = match reader {
+        Reader::FirstRun => ErrorKind::ResponseUnreadable,
+        Reader::Replay => ErrorKind::RecordUndecodable,
+    };
+    // `?` would be more for users to compile, for each type.
+    match value::decode(json, kind) {
+        Ok(value) => Ok(T::pack(value, reader)),
+        Err(cause) => Err(cause),
     }
 }
 
 /// Encodes a first run's value, and reads it back, so that the first caller sees what a replay will.
 pub fn store<T: Storable>(fresh: T, limit: usize) -> Result<(T, Vec<u8>), Cause> {
-    let json = value::encode(&fresh.unpack(), limit)?;
-    Ok((T::pack(Outcome::Executed(value::decode(&json, ErrorKind::ResponseUnreadable)?)), json))
+    let json = encode(&fresh, limit)?;
+    drop(fresh);
+    Ok((decode(&json, Reader::FirstRun)?, json))
 }
 
 /// Decodes a stored value.
 pub fn replay<T: Storable>(json: &[u8]) -> Result<T, Cause> {
-    Ok(T::pack(Outcome::Replayed(value::decode(json, ErrorKind::RecordUndecodable)?)))
+    decode(json, Reader::Replay)
 }

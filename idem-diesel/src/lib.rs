@@ -153,7 +153,8 @@ pub use self::insert_once::query::UniqueKey;
 #[doc(no_inline)]
 pub use self::joined::Joined;
 pub use self::keys::schema::sql;
-pub use self::operation::builder::{Fallible, FromIdemError, Operation};
+pub use self::operation::builder::Operation;
+pub use self::operation::fallible::{Fallible, FromIdemError};
 #[cfg(all(feature = "outbox", feature = "tokio"))]
 #[doc(no_inline)]
 pub use self::outbox::AsyncRelayHandle;

@@ -1,6 +1,7 @@
 //! What idem needs of a connection.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use diesel::QueryResult;
@@ -12,7 +13,14 @@ use crate::error_codes;
 
 pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
-pub(crate) use pollster::block_on;
+/// A sync connection's futures are ready at once, so they are spared the waker that pollster allocates.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => pollster::block_on(future),
+    }
+}
 
 /// How deep in transactions Diesel believes a connection to be.
 #[derive(Debug, Clone, Copy, Default)]

@@ -2,18 +2,25 @@
 
 use std::future::ready;
 
+use super::any_driver::AnyDriver;
 use super::async_connection::{self, AsyncIdemConnection};
 use super::interface::BoxFuture;
 use super::pool::AsyncPool;
 use crate::context::CallContext;
 use crate::error::Error;
 
-pub(crate) trait Source<C>: Send {
+pub(crate) trait Source<C>: AnySource {
+    /// The connection, between `acquire` and `release`.
+    fn connection(&mut self) -> Option<&mut C>;
+}
+
+/// A source of any type of connection.
+pub(crate) trait AnySource: Send {
     /// Gets a connection.
     fn acquire(&mut self) -> BoxFuture<'_, Result<(), Error>>;
 
-    /// The connection, between `acquire` and `release`.
-    fn connection(&mut self) -> Option<&mut C>;
+    /// The driver of `Source::connection`.
+    fn driver(&mut self) -> Option<AnyDriver<'_>>;
 
     /// Gives a pool its connection back.
     fn release(&mut self) {}
@@ -36,12 +43,18 @@ pub(crate) trait Source<C>: Send {
 }
 
 impl<C: AsyncIdemConnection> Source<C> for &mut C {
+    fn connection(&mut self) -> Option<&mut C> {
+        Some(self)
+    }
+}
+
+impl<C: AsyncIdemConnection> AnySource for &mut C {
     fn acquire(&mut self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(ready(Ok(())))
     }
 
-    fn connection(&mut self) -> Option<&mut C> {
-        Some(self)
+    fn driver(&mut self) -> Option<AnyDriver<'_>> {
+        Some(async_connection::async_driver(*self))
     }
 }
 
@@ -62,12 +75,18 @@ impl<'a, P: AsyncPool> Pooled<'a, P> {
 }
 
 impl<P: AsyncPool> Source<P::Connection> for Pooled<'_, P> {
+    fn connection(&mut self) -> Option<&mut P::Connection> {
+        self.lease.as_deref_mut()
+    }
+}
+
+impl<P: AsyncPool> AnySource for Pooled<'_, P> {
     fn acquire(&mut self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async { self.check_out().await.map(drop) })
     }
 
-    fn connection(&mut self) -> Option<&mut P::Connection> {
-        self.lease.as_deref_mut()
+    fn driver(&mut self) -> Option<AnyDriver<'_>> {
+        self.connection().map(async_connection::async_driver)
     }
 
     // A broken connection may hold its key until it is closed, so that must not wait for the next checkout.

@@ -5,7 +5,8 @@ use std::pin::pin;
 
 use idem_core::{Call, ErrorKind, Identity};
 
-use super::builder::{Fallible, Operation};
+use super::builder::Operation;
+use super::fallible::Fallible;
 use super::observe::Observer;
 use super::wait::{self, Lend};
 #[cfg(feature = "tokio")]
@@ -305,8 +306,11 @@ impl<'a, R, T> Batch<'a, R, T> {
 
     fn answer(self, states: Vec<CallState>, hooks: Hooks) -> Vec<R> {
         let ended = self.observers.into_iter().zip(states).zip(self.results);
-        let answers =
-            ended.map(|((observer, state), result)| self.operation.answer(observer, state, result)).collect();
+        let answers = ended
+            .map(|((mut observer, mut state), result)| {
+                self.operation.answer(&mut observer, &mut state, result)
+            })
+            .collect();
         hooks.finish();
         answers
     }

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use idem_core::cause::{Cause, ErrorKind};
-use idem_core::options::{Isolation, OnError, Options};
-use idem_core::outcome::{self, Storable};
-use idem_core::record::RecordKind;
+use idem_core::options::{Isolation, OnError};
+use idem_core::outcome::Storable;
 
 use super::codec::{Codec, Format};
-use crate::error::Error;
+use super::fallible::{Fallible, FromIdemError, error_format, from_error, is_failure, value_format};
 use crate::protocol::call::Spec;
 use crate::protocol::name::Name;
 use crate::store::Store;
@@ -45,19 +43,7 @@ impl<'a, R> Operation<'a, R> {
     where
         R: Fallible<Value: Storable, Error: FromIdemError>,
     {
-        Self::of_results(
-            name.into(),
-            Format {
-                kind: RecordKind::Value,
-                encode: |result, limit| match R::into_result(result) {
-                    Ok(value) => {
-                        outcome::store(value, limit).map(|(value, json)| (R::from_result(Ok(value)), json))
-                    }
-                    Err(_) => Err(ErrorKind::ResponseUnreadable.into()),
-                },
-                decode: |json| outcome::replay(json).map(|value| R::from_result(Ok(value))),
-            },
-        )
+        Self::of_results(name.into(), const { value_format() })
     }
 
     /// An operation that stores no value, and answers duplicates with [`Conflict::Duplicate`](crate::Conflict).
@@ -72,17 +58,7 @@ impl<'a, R> Operation<'a, R> {
     where
         R: Fallible<Error: FromIdemError>,
     {
-        let from_error = |error| R::from_result(Err(convert(error)));
-        let codec =
-            Codec { values, errors: None, is_failure: |result| R::error(result).is_some(), from_error };
-        Self::with_codec(name, codec)
-    }
-
-    pub(crate) fn with_codec(name: Name, codec: Codec<'a, R>) -> Self {
-        Self {
-            spec: Spec { name, options: Options::default(), store: Store::new(), stores_errors: false },
-            codec,
-        }
+        Self { spec: Spec::new(name), codec: Codec { values, errors: None, is_failure, from_error } }
     }
 
     pub(crate) fn with_error_format(
@@ -106,17 +82,9 @@ impl<'a, R> Operation<'a, R> {
     where
         R: Fallible<Error: Storable>,
     {
-        let format = Format {
-            kind: RecordKind::Error,
-            encode: |result, limit| match R::into_result(result) {
-                Err(error) => {
-                    outcome::store(error, limit).map(|(error, json)| (R::from_result(Err(error)), json))
-                }
-                Ok(_) => Err(Cause::from(ErrorKind::ResponseUnreadable)),
-            },
-            decode: |json| outcome::replay(json).map(|error| R::from_result(Err(error))),
-        };
-        self.with_error_format(format, move |result| R::error(result).map_or(OnError::Release, &choose))
+        self.with_error_format(error_format(), move |result| {
+            R::error(result).map_or(OnError::Release, &choose)
+        })
     }
 
     /// Lets a record expire this long after its response is stored, by the database's clock.
@@ -140,8 +108,8 @@ impl<'a, R> Operation<'a, R> {
     /// Gives an async call a deadline, which counts from when it asks for its connection.
     ///
     /// A body that is still running then is dropped and rolled back, and the call fails with
-    /// [`TimedOut`](ErrorKind::TimedOut). A call that has no connection by then fails with
-    /// [`PoolUnavailable`](ErrorKind::PoolUnavailable). In a batch, each transaction has this long, and in a run each step. idem's own
+    /// [`TimedOut`](crate::ErrorKind::TimedOut). A call that has no connection by then fails with
+    /// [`PoolUnavailable`](crate::ErrorKind::PoolUnavailable). In a batch, each transaction has this long, and in a run each step. idem's own
     /// statements are never cut short, and nor is a sync body.
     #[cfg(feature = "tokio")]
     pub fn timeout(mut self, timeout: Duration) -> Self {
@@ -191,76 +159,5 @@ impl<R> fmt::Debug for Operation<'_, R> {
             .field("options", &self.spec.options)
             .field("store", &self.spec.store)
             .finish_non_exhaustive()
-    }
-}
-
-/// A `Result`, under any alias.
-#[diagnostic::on_unimplemented(
-    message = "an idempotent function must return a `Result`, and `{Self}` is not one",
-    label = "a conflict needs an `Err` to be returned in",
-    note = "return `Result<{Self}, idem_diesel::Error>`, or use your own error type"
-)]
-pub trait Fallible: sealed::Sealed + Sized {
-    /// The `Ok` type.
-    type Value;
-    /// The `Err` type.
-    type Error;
-
-    #[doc(hidden)]
-    fn from_result(result: Result<Self::Value, Self::Error>) -> Self;
-    #[doc(hidden)]
-    fn into_result(self) -> Result<Self::Value, Self::Error>;
-    #[doc(hidden)]
-    fn error(&self) -> Option<&Self::Error>;
-}
-
-impl<T, E> Fallible for Result<T, E> {
-    type Value = T;
-    type Error = E;
-
-    fn from_result(result: Self) -> Self {
-        result
-    }
-
-    fn into_result(self) -> Self {
-        self
-    }
-
-    fn error(&self) -> Option<&E> {
-        self.as_ref().err()
-    }
-}
-
-/// Any type that is `From<idem_diesel::Error>`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot hold idem's errors",
-    label = "needs `From<idem_diesel::Error>`",
-    note = "add `From<idem_diesel::Error>` to an error type of your own, or return `idem_diesel::Error`",
-    note = "a web handler needs none of this with the attribute from `idem_diesel::axum` or `idem_diesel::actix`"
-)]
-pub trait FromIdemError: sealed::FromError {}
-
-#[diagnostic::do_not_recommend]
-impl<E: From<Error>> FromIdemError for E {}
-
-pub(crate) fn convert<E: FromIdemError>(error: Error) -> E {
-    sealed::FromError::convert(error)
-}
-
-mod sealed {
-    use crate::error::Error;
-
-    pub trait Sealed {}
-
-    impl<T, E> Sealed for Result<T, E> {}
-
-    pub trait FromError {
-        fn convert(error: Error) -> Self;
-    }
-
-    impl<E: From<Error>> FromError for E {
-        fn convert(error: Error) -> Self {
-            error.into()
-        }
     }
 }

@@ -2,15 +2,13 @@
 
 use idem_core::cause::{Cause, ErrorKind};
 use idem_core::options::OnError;
+use idem_core::outcome::Reader;
 use idem_core::record::{self, RecordKind, Stored};
 
 use crate::error::Error;
 use crate::protocol::call::Ending;
 
 type Choose<'a, R> = Box<dyn Fn(&R) -> OnError + Send + Sync + 'a>;
-
-/// Takes a result and the limit on its size. Returns the result as a replay will see it, and its bytes.
-type Encode<R> = fn(R, usize) -> Result<(R, Vec<u8>), Cause>;
 
 /// All that depends on the result type. The bounds are checked once, where this is built.
 pub(crate) struct Codec<'a, R> {
@@ -23,49 +21,45 @@ pub(crate) struct Codec<'a, R> {
 
 pub(crate) struct Format<R> {
     pub(crate) kind: RecordKind,
-    pub(crate) encode: Encode<R>,
-    pub(crate) decode: fn(&[u8]) -> Result<R, Cause>,
+    /// Takes the limit on the size.
+    pub(crate) encode: fn(&R, usize) -> Result<Vec<u8>, Cause>,
+    pub(crate) decode: fn(&[u8], Reader) -> Result<R, Error>,
+    /// Whether the first caller gets the decoded result too, and so sees what a replay will.
+    pub(crate) is_read_back: bool,
 }
 
 impl<R> Format<R> {
     /// Stores nothing, and so replays nothing.
     pub(crate) const DONE: Self = Self {
         kind: RecordKind::Done,
-        encode: |result, _| Ok((result, Vec::new())),
-        decode: |_| Err(ErrorKind::Duplicate.into()),
+        encode: |_, _| Ok(Vec::new()),
+        decode: |_, _| Err(Error::of(ErrorKind::Duplicate)),
+        is_read_back: false,
     };
 }
 
 impl<R> Codec<'_, R> {
-    /// Returns what the caller is to get, and what the transaction is to do. A result that cannot be stored is released.
-    pub(crate) fn encode(&self, result: R, max_bytes: usize) -> (Result<R, Error>, Ending) {
-        let Some((format, keeps_writes)) = self.choose_format(&result) else {
-            return (Ok(result), Ending::RELEASE);
+    /// Returns what the caller is to get. `ending` starts as a release, and stays one unless the result is stored.
+    pub(crate) fn encode(&self, result: R, max_bytes: usize, ending: &mut Ending) -> Result<R, Error> {
+        let (format, on_error) = match &self.errors {
+            _ if !(self.is_failure)(&result) => (&self.values, OnError::Commit),
+            Some((format, choose)) => (format, (**choose)(&result)),
+            None => return Ok(result),
         };
-        match (format.encode)(result, max_bytes) {
-            Ok((result, response)) => (
-                Ok(result),
-                Ending {
-                    keeps_writes,
-                    stored: Some(Stored { kind: format.kind, response }),
-                    last_write: None,
-                },
-            ),
-            Err(cause) => (Err(Error::of(cause)), Ending::RELEASE),
+        if !matches!(on_error, OnError::Commit | OnError::Store) {
+            return Ok(result);
         }
-    }
-
-    /// How the result is stored, if it is, and whether its writes stay.
-    fn choose_format(&self, result: &R) -> Option<(&Format<R>, bool)> {
-        if !(self.is_failure)(result) {
-            return Some((&self.values, true));
+        let response = (format.encode)(&result, max_bytes).map_err(Error::of)?;
+        let result = if format.is_read_back {
+            drop(result);
+            (format.decode)(&response, Reader::FirstRun)
+        } else {
+            Ok(result)
+        };
+        if result.is_ok() {
+            ending.store(format.kind, response, on_error == OnError::Commit);
         }
-        let (format, choose) = self.errors.as_ref()?;
-        match choose(result) {
-            OnError::Commit => Some((format, true)),
-            OnError::Store => Some((format, false)),
-            _ => None,
-        }
+        result
     }
 
     pub(crate) fn decode(&self, stored: &Stored) -> Result<R, Error> {
@@ -74,7 +68,7 @@ impl<R> Codec<'_, R> {
             Some((format, _)) if format.kind == stored.kind => format,
             _ => return Err(Error::of(wrong_kind(stored.kind, self.values.kind))),
         };
-        (format.decode)(&stored.response).map_err(Error::of)
+        (format.decode)(&stored.response, Reader::Replay)
     }
 }
 

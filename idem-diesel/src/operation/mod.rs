@@ -1,14 +1,18 @@
 //! The closure API: the builder, the methods that run it, and results to bytes and back.
 //!
-//! A user's crate compiles `single` and `batch` for each function, so they are short. It compiles the waiting loops once for each
-//! connection type. The protocol below is not generic.
+//! A user's crate compiles `single`, `batch`, `codec` and `fallible` for each function. So they are short, and use `match` where a closure
+//! would be more to compile. It compiles the sync waiting loop once for each connection type. The rest is not generic.
 
 mod batch;
 pub(crate) mod builder;
 pub(crate) mod client;
 pub(crate) mod codec;
+pub(crate) mod fallible;
 pub(crate) mod observe;
 mod single;
+mod single_call;
+#[cfg(feature = "tokio")]
+mod supervisor;
 pub(crate) mod wait;
 #[cfg(feature = "tokio")]
 pub(crate) mod wait_async;

@@ -2,23 +2,24 @@
 
 #[cfg(feature = "tokio")]
 use std::pin::pin;
-use std::slice;
 
 use idem_core::{Call, Identity};
 
 use super::builder::Operation;
 use super::observe::Observer;
+use super::single_call::SingleCall;
 use super::wait::{self, Lend};
-#[cfg(feature = "tokio")]
-use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
 #[cfg(feature = "tokio")]
-use crate::driver::{async_connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
+use crate::driver::{
+    async_connection::AsyncIdemConnection,
+    pool::AsyncPool,
+    source::{Pooled, Source},
+};
 use crate::error::Error;
-use crate::protocol::call::{CallState, Ending, Sharing};
+use crate::protocol::call::{CallState, Ending};
 use crate::protocol::hooks::Hooks;
-use crate::protocol::rounds::Rounds;
 
 impl<R> Operation<'_, R> {
     /// Runs `body` in a transaction with the key's record, or answers from the record that is there.
@@ -47,13 +48,9 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let (observer, mut body, mut result) = (Observer::start(&self.spec, &identity), Some(body), None);
-        let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
-        let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
-        wait::run_rounds(&mut rounds, lend, &mut |conn, rounds| {
-            self.run_body(&mut body, conn, rounds, &mut result)
-        });
-        self.end_one(observer, rounds.into_hooks(), state, result)
+        let (mut single, mut body, mut kept) = (SingleCall::new(&self.spec, identity), Some(body), None);
+        let hooks = single.run(lend, &mut |conn, call| self.run_body(&mut body, conn, call, &mut kept));
+        self.end_one(single, hooks, kept)
     }
 
     /// A single call enters its body at most once.
@@ -61,51 +58,59 @@ impl<R> Operation<'_, R> {
         &self,
         body: &mut Option<impl FnOnce(&mut C, &Call) -> R>,
         conn: &mut C,
-        rounds: &Rounds<'_>,
+        call: &Call,
         kept: &mut Option<Result<R, Error>>,
-    ) -> Vec<Ending> {
-        match (body.take(), rounds.calls_to_run().next()) {
-            (Some(body), Some((_, call))) => vec![self.encode(body(conn, call), kept)],
-            _ => Vec::new(),
+    ) -> Ending {
+        match body.take() {
+            Some(body) => self.encode(body(conn, call), kept),
+            None => Ending::RELEASE,
         }
     }
 
     pub(super) fn end_one(
         &self,
-        observer: Observer,
+        mut single: SingleCall<'_>,
         hooks: Hooks,
-        state: CallState,
-        result: Option<Result<R, Error>>,
+        kept: Option<Result<R, Error>>,
     ) -> R {
-        let answer = self.answer(observer, state, result);
-        hooks.finish();
+        let answer = self.answer(&mut single.observer, &mut single.state, kept);
+        single.end(hooks);
         answer
     }
 
     /// Keeps what the caller is to get in `kept`, until the transaction has ended.
     pub(super) fn encode(&self, result: R, kept: &mut Option<Result<R, Error>>) -> Ending {
-        let (result, ending) = self.codec.encode(result, self.spec.store.limits().max_stored_bytes);
-        *kept = Some(result);
+        let mut ending = Ending::RELEASE;
+        *kept = Some(self.codec.encode(result, self.spec.store.limits().max_stored_bytes, &mut ending));
         ending
     }
 
-    /// What the caller of a call that has ended gets. `result` is that of the body's last run.
+    /// What the caller of a call that has ended gets. `kept` is the result of the body's last run.
     pub(super) fn answer(
         &self,
-        mut observer: Observer,
-        state: CallState,
-        result: Option<Result<R, Error>>,
+        observer: &mut Observer,
+        state: &mut CallState,
+        kept: Option<Result<R, Error>>,
     ) -> R {
         #[cfg(feature = "testing")]
         observer.report_to(state.probe.clone());
-        let result = if let Some(result) = result.filter(|_| state.is_settled()) {
-            observer.note_run(result.as_ref().is_ok_and(self.codec.is_failure));
-            result
-        } else {
-            observer.note_replay();
-            state.into_answer().and_then(|stored| self.codec.decode(&stored))
+        let result = match kept {
+            Some(result) if state.is_settled() => {
+                observer.note_run(matches!(&result, Ok(result) if (self.codec.is_failure)(result)));
+                result
+            }
+            _ => {
+                observer.note_replay();
+                match &state.take_answer() {
+                    Ok(stored) => self.codec.decode(stored),
+                    Err(error) => Err(error.clone()),
+                }
+            }
         };
-        result.unwrap_or_else(|error| (self.codec.from_error)(observer.note_error(error)))
+        match result {
+            Ok(result) => result,
+            Err(error) => (self.codec.from_error)(observer.note_error(error)),
+        }
     }
 }
 
@@ -121,7 +126,7 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl AsyncFnOnce(&mut C, &Call) -> R,
     ) -> impl Future<Output = R> {
-        self.run_one_async(AsyncRounds::new(conn), identity, body)
+        self.run_one_async(conn, identity, body)
     }
 
     /// Like [`run_async`](Self::run_async), on a connection from `pool`. A duplicate holds none while it waits.
@@ -131,29 +136,26 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl AsyncFnOnce(&mut P::Connection, &Call) -> R,
     ) -> impl Future<Output = R> {
-        self.run_one_async(AsyncRounds::new(Pooled::new(pool)), identity, body)
+        self.run_one_async(Pooled::new(pool), identity, body)
     }
 
     // The two above are plain functions, as an `async fn` would be one more state machine for users to compile.
     async fn run_one_async<C: AsyncIdemConnection>(
         &self,
-        mut runner: AsyncRounds<'_, C>,
+        source: impl Source<C>,
         identity: Identity,
         body: impl AsyncFnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let (observer, mut result) = (Observer::start(&self.spec, &identity), None);
-        let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
-        let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
-        let run = runner.next_run(&mut rounds).await;
-        let call = rounds.calls_to_run().next();
-        if let (Some((conn, supervisor)), Some((_, call))) = (run, call) {
-            let endings = supervisor
-                .run(pin!(Some(body(conn, call))))
-                .await
-                .map(|value| vec![self.encode(value, &mut result)]);
-            runner.finish(&mut rounds, endings).await;
+        let (mut single, mut kept) = (SingleCall::new(&self.spec, identity), None);
+        let mut running = single.on(source);
+        if let Some((conn, call, supervisor)) = running.start().await {
+            let ending = match supervisor.run(pin!(Some(body(conn, call)))).await {
+                Some(result) => Some(self.encode(result, &mut kept)),
+                None => None,
+            };
+            running.finish(ending).await;
         }
-        drop(runner);
-        self.end_one(observer, rounds.into_hooks(), state, result)
+        let hooks = running.end();
+        self.end_one(single, hooks, kept)
     }
 }

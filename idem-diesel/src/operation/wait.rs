@@ -60,7 +60,7 @@ pub(crate) fn run_rounds<C: IdemConnection>(
     check_cache_allowed(rounds, lend);
     while let Some(pause) = rounds.next_pause() {
         std::thread::sleep(pause);
-        // `block_on` has a cost that shows in a replay, so a call without a cache skips it, here and in `run_round`.
+        // Building a future shows in the time of a replay, so a call without a cache skips it, here and in `run_round`.
         if !rounds.has_cache() || block_on(rounds.ask_cache(Mode::Sync)) {
             run_round(rounds, lend, body);
         }
@@ -86,7 +86,7 @@ pub(super) fn run_round<C: IdemConnection>(
             let entered = body_context(guard.conn).as_ref().map(CallContext::enter);
             let endings = body(guard.conn, rounds);
             drop(entered);
-            block_on(rounds.finish(guard.tx(), endings));
+            rounds.finish_sync(guard.tx(), endings);
         }
     });
     if let Err(error) = lent {

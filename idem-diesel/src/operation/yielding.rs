@@ -1,19 +1,15 @@
 //! A sync call as a future, for web handlers. It blocks while it works and yields while it waits, so a duplicate holds
 //! no thread. It must be polled on the blocking pool.
 
-use std::slice;
-
 use idem_core::{Call, Identity};
 
 use super::builder::Operation;
-use super::observe::Observer;
+use super::single_call::SingleCall;
 use super::wait;
 use super::waiters::Waiter;
 use crate::driver::connection::IdemConnection;
 use crate::driver::mode::Mode;
 use crate::driver::pool::Pool;
-use crate::protocol::call::{CallState, Sharing};
-use crate::protocol::rounds::Rounds;
 
 #[doc(hidden)]
 impl<R> Operation<'_, R> {
@@ -41,10 +37,9 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl FnOnce(&mut C, &Call) -> R,
     ) -> R {
-        let (observer, mut body, mut waiter) =
-            (Observer::start(&self.spec, &identity), Some(body), Waiter::default());
-        let mut state = CallState::new(&self.spec, identity, Sharing::Nothing);
-        let mut rounds = Rounds::new(&self.spec, slice::from_mut(&mut state));
+        let (mut single, mut body, mut waiter) =
+            (SingleCall::new(&self.spec, identity), Some(body), Waiter::default());
+        let mut rounds = single.rounds();
         wait::check_cache_allowed(&mut rounds, &mut lend);
         // A result need not be `Send`, so none may be there while this yields.
         let result = loop {
@@ -57,12 +52,16 @@ impl<R> Operation<'_, R> {
             let mut result = None;
             wait::run_round(&mut rounds, &mut lend, &mut |conn, rounds| {
                 waiter.end_claim();
-                self.run_body(&mut body, conn, rounds, &mut result)
+                rounds
+                    .calls_to_run()
+                    .map(|(_, call)| self.run_body(&mut body, conn, call, &mut result))
+                    .collect()
             });
             if result.is_some() {
                 break result;
             }
         };
-        self.end_one(observer, rounds.into_hooks(), state, result)
+        let hooks = rounds.into_hooks();
+        self.end_one(single, hooks, result)
     }
 }

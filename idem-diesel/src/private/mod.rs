@@ -17,7 +17,8 @@ pub use self::pools::{AnyPool, BlockingPool, HoldsJoined, NamedPool, conn_is_nev
 pub use crate::context::within;
 #[cfg(feature = "__faults")]
 pub use crate::driver::faulty::{Fault, Faulty};
-use crate::operation::builder::{Fallible, FromIdemError, Operation};
+use crate::operation::builder::Operation;
+use crate::operation::fallible::{Fallible, FromIdemError};
 use crate::protocol::name::Name;
 pub use crate::protocol::name::{DefaultName, Registered};
 #[cfg(feature = "actix")]

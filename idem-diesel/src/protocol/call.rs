@@ -8,7 +8,7 @@ use idem_core::call::{self, Call};
 use idem_core::cause::ErrorKind;
 use idem_core::new_record::NewRecord;
 use idem_core::options::Options;
-use idem_core::record::{FoundRecord, Stored};
+use idem_core::record::{FoundRecord, RecordKind, Stored};
 use idem_core::retry::Retry;
 
 use super::name::Name;
@@ -32,6 +32,10 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
+    pub(crate) fn new(name: Name) -> Self {
+        Self { name, options: Options::default(), store: Store::new(), stores_errors: false }
+    }
+
     /// Whether only a savepoint can show that the transaction of a call without a record has failed.
     pub(super) fn needs_savepoint_without_record(&self, backend: Backend) -> bool {
         !(self.options.has_steps && backend.aborts_on_failure())
@@ -58,8 +62,8 @@ pub(crate) struct CallState {
     /// Its clocks start with the first claim, so time in a batch's queue does not count.
     pub(super) retry: Option<Retry>,
     /// What the caller gets, unless the stage is `Settled`: the record to replay, or an error.
-    pub(super) answer: Result<Stored, Error>,
-    /// The record that the call has stored, or has replayed under a store with a cache.
+    pub(super) answer: Option<Result<Stored, Error>>,
+    /// Under a store with a cache, the record that the call has stored or replayed.
     pub(super) committed: Option<FoundRecord>,
     #[cfg(feature = "testing")]
     pub(crate) probe: Option<std::sync::Arc<Probe>>,
@@ -110,6 +114,10 @@ pub(crate) trait LastWrite: Send + Sync {
 
 impl Ending {
     pub(crate) const RELEASE: Self = Self { keeps_writes: false, stored: None, last_write: None };
+
+    pub(crate) fn store(&mut self, kind: RecordKind, response: Vec<u8>, keeps_writes: bool) {
+        (self.stored, self.keeps_writes) = (Some(Stored { kind, response }), keeps_writes);
+    }
 }
 
 impl CallState {
@@ -126,12 +134,9 @@ impl CallState {
             };
             Ok((record, call))
         });
-        let (record, call, stage, error) = match prepared {
-            // Whichever way the call ends replaces this error.
-            Ok((record, call)) => {
-                (record, call, Stage::Waiting(Duration::ZERO), Error::of(ErrorKind::TransactionLost))
-            }
-            Err(error) => (None, OnceLock::new(), Stage::Answered, error),
+        let (record, call, stage, answer) = match prepared {
+            Ok((record, call)) => (record, call, Stage::Waiting(Duration::ZERO), None),
+            Err(error) => (None, OnceLock::new(), Stage::Answered, Some(Err(error))),
         };
         Self {
             #[cfg(feature = "testing")]
@@ -141,7 +146,7 @@ impl CallState {
             stage,
             sharing,
             retry: None,
-            answer: Err(error),
+            answer,
             committed: None,
         }
     }
@@ -152,8 +157,8 @@ impl CallState {
     }
 
     /// What the caller gets otherwise.
-    pub(crate) fn into_answer(self) -> Result<Stored, Error> {
-        self.answer
+    pub(crate) fn take_answer(&mut self) -> Result<Stored, Error> {
+        self.answer.take().unwrap_or_else(|| Err(Error::of(ErrorKind::TransactionLost)))
     }
 
     /// What the body is given.
@@ -186,7 +191,7 @@ impl CallState {
 
     /// The error that the call has ended with.
     pub(super) fn error(&self) -> Option<&Error> {
-        self.answer.as_ref().err().filter(|_| matches!(self.stage, Stage::Answered))
+        self.answer.as_ref()?.as_ref().err().filter(|_| matches!(self.stage, Stage::Answered))
     }
 
     pub(super) fn keeps_writes(&self) -> bool {
@@ -219,17 +224,19 @@ impl CallState {
     }
 
     pub(super) fn answer_with(&mut self, answer: Result<Stored, Error>) {
-        (self.stage, self.answer) = (Stage::Answered, answer);
+        (self.stage, self.answer) = (Stage::Answered, Some(answer));
     }
 
     /// Ends a call whose transaction has committed, or that needed no commit.
-    pub(super) fn end(&mut self) {
+    pub(super) fn end(&mut self, spec: &Spec) {
         if !self.keeps_writes() {
             self.take_hooks();
         }
         let Stage::Ran(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else { return };
         self.stage = Stage::Settled;
-        if let Some((record, stored)) = self.record.as_ref().zip(ending.stored) {
+        if let Some((record, stored)) = self.record.as_ref().zip(ending.stored)
+            && spec.store.cache.is_some()
+        {
             self.committed = Some(record.once_stored(stored));
         }
     }

@@ -89,8 +89,7 @@ async fn claim_round(
         }
     }
 
-    let firsts: Vec<_> = round.iter().map(|same_key| &calls[same_key.first]).collect();
-    let claims = match insert_records(tx, spec, &firsts).await {
+    let claims = match insert_records(tx, spec, calls, round).await {
         Ok(claims) => claims,
         Err(error) => vec![Claim::Lost(error.contention().ok_or(error)?); round.len()],
     };
@@ -105,13 +104,12 @@ async fn claim_round(
     }
     let mut is_spoiled = claims.iter().any(Claim::spoils_transaction);
 
-    let (mut won, mut lost) = (Vec::new(), Vec::new());
-    for (same_key, claim) in round.iter().zip(claims) {
+    let mut won = Vec::new();
+    for (same_key, _) in round.iter().zip(&claims).filter(|(_, claim)| matches!(claim, Claim::Won)) {
         let first = &mut calls[same_key.first];
-        match (claim, first.record.as_ref().map_or(Ok(()), NewRecord::may_run)) {
-            (Claim::Lost(obstacle), _) => lost.push((same_key, obstacle)),
-            (Claim::Won, Ok(())) => won.push(same_key.first),
-            (Claim::Won, Err(cause)) => {
+        match first.record.as_ref().map_or(Ok(()), NewRecord::may_run) {
+            Ok(()) => won.push(same_key.first),
+            Err(cause) => {
                 first.answer_with(Err(Error::of(cause)));
                 is_spoiled = true;
             }
@@ -125,7 +123,8 @@ async fn claim_round(
         tx.rollback().await?;
     }
 
-    for (same_key, mut obstacle) in lost {
+    for (same_key, claim) in round.iter().zip(claims) {
+        let Claim::Lost(mut obstacle) = claim else { continue };
         if let (Obstacle::LockTimeout, Some(record)) = (&obstacle, &calls[same_key.first].record) {
             obstacle = claims::identify_lock_holder(tx, table, &record.address).await?;
         }
@@ -141,11 +140,13 @@ async fn claim_round(
 async fn insert_records(
     tx: &mut Transaction<'_>,
     spec: &Spec,
-    calls: &[&CallState],
+    calls: &[CallState],
+    round: &[SameKey],
 ) -> Result<Vec<Claim>, Error> {
     let (table, isolation) = (spec.store.valid_table()?, spec.options.isolation);
-    let mut keyed = Vec::with_capacity(calls.len());
-    for call in calls {
+    let firsts = || round.iter().map(|same_key| &calls[same_key.first]);
+    let mut keyed = Vec::with_capacity(round.len());
+    for call in firsts() {
         let takes_over = takes_over(call);
         keyed.extend(call.record.as_ref().map(|record| ClaimParams {
             record,
@@ -154,9 +155,9 @@ async fn insert_records(
         }));
     }
     if keyed.is_empty() {
-        return tx.begin(isolation).await.map(|()| vec![Claim::Won; calls.len()]);
+        return tx.begin(isolation).await.map(|()| vec![Claim::Won; round.len()]);
     }
-    if let ([call], [ClaimParams { record, takes_over: false, is_likely_new }]) = (calls, &mut keyed[..])
+    if let ([only], [ClaimParams { record, takes_over: false, is_likely_new }]) = (round, &mut keyed[..])
         && !tx.is_nested()
     {
         let guess = (!claims::always_reads_first(tx.backend())).then(|| replays::guess(&record.address));
@@ -165,13 +166,12 @@ async fn insert_records(
         {
             return Ok(vec![Claim::Lost(Obstacle::Record(found))]);
         }
-        *is_likely_new =
-            guess == Some(Guess::New) && !call.retry.as_ref().is_some_and(Retry::has_met_obstacle);
+        *is_likely_new = guess == Some(Guess::New)
+            && !calls[only.first].retry.as_ref().is_some_and(Retry::has_met_obstacle);
     }
     tx.begin_with_next_statement(isolation).await?;
     let mut claims = claims::claim(tx, table, &keyed).await?.into_iter();
-    Ok(calls
-        .iter()
+    Ok(firsts()
         .map_while(|call| if call.record.is_some() { claims.next() } else { Some(Claim::Won) })
         .collect())
 }

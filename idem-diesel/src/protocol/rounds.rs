@@ -13,7 +13,7 @@ use super::cached::{self, CacheVisit};
 use super::call::{CallState, Ending, Spec, Stage, next_to_run};
 use super::hooks::Hooks;
 use super::{claim, finish};
-use crate::driver::interface::{BoxFuture, block_on};
+use crate::driver::interface::block_on;
 use crate::driver::mode::Mode;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
@@ -79,18 +79,17 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Claims until there are calls to run, or until none is ready. The box keeps this code out of users' builds.
-    #[cfg(any(feature = "tokio", feature = "steps"))]
-    pub(crate) fn claim<'t>(&'t mut self, tx: Transaction<'t>) -> BoxFuture<'t, ()> {
-        Box::pin(self.claim_keys(tx))
-    }
-
-    /// Like `claim`, without the box, whose allocation shows in the time of a replay.
+    /// `claim` and `finish` for a sync connection. Users' crates would compile an `async fn` and all that it awaits.
     pub(crate) fn claim_sync(&mut self, tx: Transaction<'_>) {
-        block_on(self.claim_keys(tx));
+        block_on(self.claim(tx));
     }
 
-    async fn claim_keys(&mut self, mut tx: Transaction<'_>) {
+    pub(crate) fn finish_sync(&mut self, tx: Transaction<'_>, endings: Vec<Ending>) {
+        block_on(self.finish(tx, endings));
+    }
+
+    /// Claims until there are calls to run, or until none is ready.
+    pub(crate) async fn claim(&mut self, mut tx: Transaction<'_>) {
         if let Err(error) = self.check_setup(&mut tx).await {
             return self.refuse_waiting(&error);
         }
@@ -111,22 +110,13 @@ impl<'a> Rounds<'a> {
     }
 
     /// Takes the endings of `calls_to_run`, in order.
-    pub(crate) fn finish<'t>(
-        &'t mut self,
-        mut tx: Transaction<'t>,
-        endings: Vec<Ending>,
-    ) -> BoxFuture<'t, ()> {
-        Box::pin(async move {
-            finish::finish(&mut tx, self.spec, &mut self.calls[self.window.clone()], endings).await;
-            self.note_lost_outer(&tx);
-            let window = &self.calls[self.window.clone()];
-            if !window.iter().any(CallState::is_claimed) {
-                window
-                    .iter()
-                    .filter(|call| call.is_settled())
-                    .for_each(|call| self.hooks.add(call.take_hooks()));
-            }
-        })
+    pub(crate) async fn finish(&mut self, mut tx: Transaction<'_>, endings: Vec<Ending>) {
+        finish::finish(&mut tx, self.spec, &mut self.calls[self.window.clone()], endings).await;
+        self.note_lost_outer(&tx);
+        let window = &self.calls[self.window.clone()];
+        if !window.iter().any(CallState::is_claimed) {
+            window.iter().filter(|call| call.is_settled()).for_each(|call| self.hooks.add(call.take_hooks()));
+        }
     }
 
     /// Rolls back the round that is open, and ends its calls with `error`.

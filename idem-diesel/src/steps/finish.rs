@@ -11,7 +11,8 @@ use super::results::ErrorCodec;
 use super::rows::ParkReason;
 use super::writes::{Finish, Release};
 use crate::error::Error;
-use crate::operation::builder::{Fallible, FromIdemError, Operation};
+use crate::operation::builder::Operation;
+use crate::operation::fallible::{Fallible, FromIdemError};
 use crate::operation::observe::Observer;
 use crate::protocol::call::{CallState, Ending, Sharing, Spec};
 use crate::transaction::dyn_pool::DynPool;
@@ -32,8 +33,10 @@ impl<R: Fallible<Error: FromIdemError + Debug>> Operation<'_, R> {
     ) -> R {
         let (mut own_error, mut finished) = (None, None);
         if let Some(result) = result {
-            match self.codec.encode(result, self.spec.store.limits().max_stored_bytes) {
-                (Ok(result), Ending { stored: Some(stored), .. }) => {
+            let mut ending = Ending::RELEASE;
+            let result = self.codec.encode(result, self.spec.store.limits().max_stored_bytes, &mut ending);
+            match (result, ending.stored) {
+                (Ok(result), Some(stored)) => {
                     finished = attempt.finish(stored).await.ok().map(|()| result);
                 }
                 (Ok(result), _) => {

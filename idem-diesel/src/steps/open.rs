@@ -180,12 +180,12 @@ impl<'a> Attempt<'a> {
     }
 
     /// Takes the protocol's call once its rounds have ended.
-    pub(super) async fn after_round(&mut self, call: CallState) -> Result<Round, Error> {
+    pub(super) async fn after_round(&mut self, mut call: CallState) -> Result<Round, Error> {
         self.may_own = self.new_run.is_none();
         if call.is_settled() {
             return Ok(Round::Settled);
         }
-        let met = match call.into_answer() {
+        let met = match call.take_answer() {
             Ok(stored) => self.meet(stored).await,
             Err(error) => {
                 self.may_own |= error.kind() == ErrorKind::OutcomeUnknown;

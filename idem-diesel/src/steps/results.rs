@@ -12,8 +12,8 @@ use super::attempt::{Attempt, Recorded, Stop};
 use super::open::Round;
 use super::rows::{ParkReason, StepKind, StepRow};
 use crate::error::Error;
-use crate::operation::builder::{self, Fallible, FromIdemError};
 use crate::operation::codec::Codec;
+use crate::operation::fallible::{self, Fallible, FromIdemError};
 use crate::protocol::call::{CallState, Ending};
 use crate::worker::jobs::error_text;
 
@@ -27,7 +27,8 @@ pub(super) trait ErrorCodec<E>: Sync {
 
 impl<R: Fallible<Error: FromIdemError + Debug>> ErrorCodec<R::Error> for Codec<'_, R> {
     fn encode_error(&self, error: R::Error, max_bytes: usize) -> (Result<R::Error, Error>, Ending) {
-        let (result, ending) = self.encode(R::from_result(Err(error)), max_bytes);
+        let mut ending = Ending::RELEASE;
+        let result = self.encode(R::from_result(Err(error)), max_bytes, &mut ending);
         (result.and_then(only_error), ending)
     }
 
@@ -36,7 +37,7 @@ impl<R: Fallible<Error: FromIdemError + Debug>> ErrorCodec<R::Error> for Codec<'
     }
 
     fn convert(&self, error: Error) -> R::Error {
-        builder::convert(error)
+        fallible::convert(error)
     }
 
     fn describe(&self, error: &R::Error) -> String {

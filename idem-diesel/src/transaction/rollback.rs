@@ -18,7 +18,8 @@ impl Transaction<'_> {
     /// Fails with `Serialization` if the caller's transaction has gone too, and with `ConnectionLost` if the
     /// connection is now broken.
     pub(crate) async fn rollback(&mut self) -> Result<(), Error> {
-        if !(self.undo_writes().await && self.release_locks_and_check_answers().await) {
+        let is_clean = self.is_idle() && self.answers_match;
+        if !(is_clean || self.undo_writes().await && self.release_locks_and_check_answers().await) {
             self.kill_session().await;
         }
         self.check_alive()?;

@@ -12,6 +12,7 @@ use idem_core::{OnError, settings};
 use crate::error::Error;
 use crate::operation::builder::Operation;
 use crate::operation::codec::{Codec, Format};
+use crate::protocol::call::Spec;
 use crate::protocol::name::Name;
 
 /// A response, and what its framework attached to it that cannot be stored.
@@ -89,10 +90,13 @@ pub(super) fn replaying<A: Wrapper>() -> Format<A> {
             Answered::Ran { reply, .. } if reply.body().len() > limit => {
                 Err(Cause::new(ErrorKind::ResponseTooLarge, format!("the limit is {limit} bytes")))
             }
-            Answered::Ran { reply, .. } => http::encode(reply).map(|stored| (answer, stored)),
+            Answered::Ran { reply, .. } => http::encode(reply),
             _ => Err(ErrorKind::ResponseIncomplete.into()),
         },
-        decode: |stored| http::decode(stored).map(|reply| A::wrap(Answered::Replayed(reply))),
+        decode: |stored, _| {
+            http::decode(stored).map(|reply| A::wrap(Answered::Replayed(reply))).map_err(Error::of)
+        },
+        is_read_back: false,
     }
 }
 
@@ -103,7 +107,7 @@ pub(super) fn operation<'a, A: Wrapper>(name: Name, values: Format<A>) -> Operat
         is_failure: |answer| !matches!(answer.answered(), Answered::Ran { failed: false, .. }),
         from_error: |error| A::wrap(Answered::Refused(error)),
     };
-    Operation::with_codec(name, codec).ttl(http::DEFAULT_TTL)
+    Operation { spec: Spec::new(name), codec }.ttl(http::DEFAULT_TTL)
 }
 
 pub(super) fn on_error<'a, A: Wrapper>(
