@@ -74,14 +74,14 @@ mod sealed {
 
     pub trait Sealed: Sized {
         type Inner: Serialize + DeserializeOwned;
-        fn unpack(&self) -> &Self::Inner;
+        fn __unpack(&self) -> &Self::Inner;
         fn pack(value: Self::Inner, reader: Reader) -> Self;
     }
 
     impl<T: Serialize + DeserializeOwned> Sealed for T {
         type Inner = T;
 
-        fn unpack(&self) -> &T {
+        fn __unpack(&self) -> &T {
             self
         }
 
@@ -94,7 +94,7 @@ mod sealed {
     impl<T: Serialize + DeserializeOwned> Sealed for Outcome<T> {
         type Inner = T;
 
-        fn unpack(&self) -> &T {
+        fn __unpack(&self) -> &T {
             let (Self::Executed(value) | Self::Replayed(value)) = self;
             value
         }
@@ -119,7 +119,7 @@ pub enum Reader {
 
 /// Fails if the JSON has more than `limit` bytes.
 pub fn encode<T: Storable>(value: &T, limit: usize) -> Result<Vec<u8>, Cause> {
-    value::encode(value.unpack(), limit)
+    value::encode(value.__unpack(), limit)
 }
 
 /// Decodes what [`encode`] gave.

@@ -16,7 +16,8 @@ use super::table::Table;
 use super::template::{Name, Piece, pieces};
 
 /// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
-/// `$table_name` its bare parts. `$idem_runs` and the like are the tables beside it. `Dialect` has further names.
+/// `$table_name` its bare parts. `$idem_runs` and the like are the tables beside it. `Dialect` spells the names
+/// that no parameter has.
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
     sql: &'static [Piece],

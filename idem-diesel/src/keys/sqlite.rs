@@ -42,7 +42,7 @@ pub(super) async fn read(
     tx.load_first(bind_address(table, const { FILE.get("read") }, address).int("now", now())).await
 }
 
-/// `$now`, without the cost of SQLite's date functions. They read this clock too, in whole milliseconds.
+/// Bound as `$now`, this takes the place of SQLite's slower date functions. They read the same clock, in whole milliseconds.
 fn now() -> i64 {
     let millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     i64::try_from(millis * 1000).unwrap_or(i64::MAX)
@@ -84,12 +84,11 @@ pub(super) async fn store_and_commit(
             return Ok(false);
         }
     }
-    for sql in [const { FILE.get("store_keeping_expiry") }, STORE] {
-        if tx.execute_and_commit(last.bind(table, sql).int("now", now()), |_| false, busy_timeout).await? {
-            return Ok(true);
-        }
+    let quick = last.bind(table, const { FILE.get("store_keeping_expiry") }).int("now", now());
+    if tx.execute_and_commit(quick, |_| false, busy_timeout).await? {
+        return Ok(true);
     }
-    Ok(false)
+    tx.execute_and_commit(last.bind(table, STORE), |_| false, busy_timeout).await
 }
 
 pub(super) async fn delete_page<'a>(

@@ -9,14 +9,12 @@ use super::builder::Operation;
 use super::observe::Observer;
 use super::single_call::SingleCall;
 use super::wait::{self, Lend};
+#[cfg(feature = "tokio")]
+use super::wait_async::AsyncRounds;
 use crate::driver::connection::IdemConnection;
 use crate::driver::pool::Pool;
 #[cfg(feature = "tokio")]
-use crate::driver::{
-    async_connection::AsyncIdemConnection,
-    pool::AsyncPool,
-    source::{Pooled, Source},
-};
+use crate::driver::{async_connection::AsyncIdemConnection, pool::AsyncPool, source::Pooled};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending};
 use crate::protocol::hooks::Hooks;
@@ -101,9 +99,9 @@ impl<R> Operation<'_, R> {
             }
             _ => {
                 observer.note_replay();
-                match &state.take_answer() {
-                    Ok(stored) => self.codec.decode(stored),
-                    Err(error) => Err(error.clone()),
+                match state.take_answer() {
+                    Ok(stored) => self.codec.decode(&stored),
+                    Err(error) => Err(error),
                 }
             }
         };
@@ -136,18 +134,18 @@ impl<R> Operation<'_, R> {
         identity: Identity,
         body: impl AsyncFnOnce(&mut P::Connection, &Call) -> R,
     ) -> impl Future<Output = R> {
-        self.run_one_async(Pooled::new(pool), identity, body)
+        self.run_one_async(AsyncRounds::new(Pooled::new(pool)), identity, body)
     }
 
     // The two above are plain functions, as an `async fn` would be one more state machine for users to compile.
-    async fn run_one_async<C: AsyncIdemConnection>(
+    async fn run_one_async<'r, C: AsyncIdemConnection>(
         &self,
-        source: impl Source<C>,
+        runner: impl Into<AsyncRounds<'r, C>>,
         identity: Identity,
         body: impl AsyncFnOnce(&mut C, &Call) -> R,
     ) -> R {
         let (mut single, mut kept) = (SingleCall::new(&self.spec, identity), None);
-        let mut running = single.on(source);
+        let mut running = single.with_runner(runner);
         if let Some((conn, call, supervisor)) = running.start().await {
             let ending = match supervisor.run(pin!(Some(body(conn, call)))).await {
                 Some(result) => Some(self.encode(result, &mut kept)),

@@ -10,7 +10,7 @@ use super::wait::{self, Lend};
 use super::{supervisor::Supervisor, wait_async::AsyncRounds};
 use crate::driver::connection::IdemConnection;
 #[cfg(feature = "tokio")]
-use crate::driver::{interface::BoxFuture, source::Source};
+use crate::driver::interface::BoxFuture;
 use crate::protocol::call::{CallState, Ending, Sharing, Spec};
 use crate::protocol::hooks::Hooks;
 use crate::protocol::rounds::Rounds;
@@ -45,8 +45,11 @@ impl<'a> SingleCall<'a> {
     }
 
     #[cfg(feature = "tokio")]
-    pub(super) fn on<'r, C>(&'r mut self, source: impl Source<C> + 'r) -> AsyncCall<'r, C> {
-        AsyncCall { runner: AsyncRounds::new(source), rounds: self.rounds() }
+    pub(super) fn with_runner<'r, 's: 'r, C>(
+        &'r mut self,
+        runner: impl Into<AsyncRounds<'s, C>>,
+    ) -> AsyncCall<'r, C> {
+        AsyncCall { runner: runner.into(), rounds: self.rounds() }
     }
 
     /// Reports the call first, as a hook may panic.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::client;
 use super::supervisor::Supervisor;
 use super::waiters::Waiter;
+use crate::driver::async_connection::AsyncIdemConnection;
 use crate::driver::interface::BoxFuture;
 use crate::driver::mode::Mode;
 use crate::driver::source::{AnySource, Source};
@@ -41,7 +42,7 @@ impl<'a, C> AsyncRounds<'a, C> {
 
     /// Returns the connection once there are `Rounds::calls_to_run`, or `None` once every call has ended.
     pub(crate) async fn next_run(&mut self, rounds: &mut Rounds<'_>) -> Option<(&mut C, Supervisor)> {
-        let supervisor = self.any().next_run(rounds).await?;
+        let supervisor = self.erased().next_run(rounds).await?;
         Some((self.source.connection()?, supervisor))
     }
 
@@ -51,28 +52,34 @@ impl<'a, C> AsyncRounds<'a, C> {
         rounds: &'t mut Rounds<'_>,
         endings: Option<Vec<Ending>>,
     ) -> BoxFuture<'t, ()> {
-        self.any().finish(rounds, endings)
+        self.erased().finish(rounds, endings)
     }
 
-    fn any(&mut self) -> AnyRounds<'_> {
-        AnyRounds { source: &mut *self.source, progress: &mut self.progress }
+    fn erased(&mut self) -> ErasedRounds<'_> {
+        ErasedRounds { source: &mut *self.source, progress: &mut self.progress }
+    }
+}
+
+impl<'a, C: AsyncIdemConnection> From<&'a mut C> for AsyncRounds<'a, C> {
+    fn from(conn: &'a mut C) -> Self {
+        Self::new(conn)
     }
 }
 
 impl<C> Drop for AsyncRounds<'_, C> {
     fn drop(&mut self) {
-        self.any().release();
+        self.erased().release();
     }
 }
 
 /// `AsyncRounds` on any type of connection. Its futures are boxed, as users' crates would compile an `async fn` and all
 /// that it awaits.
-struct AnyRounds<'a> {
+struct ErasedRounds<'a> {
     source: &'a mut dyn AnySource,
     progress: &'a mut Progress,
 }
 
-impl<'a> AnyRounds<'a> {
+impl<'a> ErasedRounds<'a> {
     fn next_run(mut self, rounds: &'a mut Rounds<'_>) -> BoxFuture<'a, Option<Supervisor>> {
         Box::pin(async move {
             if rounds.has_cache() && !self.source.is_pool() {
