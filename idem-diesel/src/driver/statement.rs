@@ -13,7 +13,7 @@ use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text, Untyped};
 
 use super::dialect::Dialect;
 use super::table::Table;
-use super::template::{Name, Piece, pieces};
+use super::template::{Piece, Placeholder, pieces};
 
 /// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
 /// `$table_name` its bare parts. `$idem_runs` and the like are the tables beside it. `Dialect` spells the names
@@ -158,21 +158,21 @@ impl<'a> Statement<'a> {
     ) -> QueryResult<()> {
         for &(name, rest) in pieces {
             match name {
-                Name::Start => {}
-                Name::Table => self.table.push_quoted(dialect.quote, |part| out.push_sql(part)),
-                Name::TableSchema => out.push_sql(self.table.schema()),
-                Name::TableName => out.push_sql(self.table.name()),
-                Name::Sibling(name) => {
-                    self.table.push_quoted_sibling(dialect.quote, name, |part| out.push_sql(part))
+                Placeholder::Start => {}
+                Placeholder::Table => self.table.push_quoted(dialect.quote, |part| out.push_sql(part)),
+                Placeholder::TableSchema => out.push_sql(self.table.schema()),
+                Placeholder::TableName => out.push_sql(self.table.name()),
+                Placeholder::Sibling(name) => {
+                    self.table.push_quoted_sibling(dialect.quote, name, |part| out.push_sql(part));
                 }
-                Name::Select if dialect.has_echo => {
+                Placeholder::Select if dialect.has_echo => {
                     out.push_sql("SELECT CAST(");
                     bind(out, "echo", self.parameter("echo").ok_or_else(unbound)?)?;
                     out.push_sql(" AS SIGNED),");
                 }
-                Name::Select => out.push_sql("SELECT"),
-                Name::Statement => self.walk(self.inner, out, dialect, bind)?,
-                Name::Other(name) => match self.parameter(name) {
+                Placeholder::Select => out.push_sql("SELECT"),
+                Placeholder::Statement => self.walk(self.inner, out, dialect, bind)?,
+                Placeholder::Other(name) => match self.parameter(name) {
                     Some(Value::Among(sql)) => {
                         out.unsafe_to_cache_prepared();
                         out.push_sql(sql);

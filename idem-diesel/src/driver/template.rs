@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
-/// A name, and the SQL that follows it.
-pub(super) type Piece = (Name, &'static str);
+/// A `$name`, and the SQL that follows it.
+pub(super) type Piece = (Placeholder, &'static str);
 
 #[derive(Clone, Copy)]
-pub(super) enum Name {
+pub(super) enum Placeholder {
     /// The first piece has none.
     Start,
     Table,
@@ -40,7 +40,7 @@ pub(super) fn pieces(sql: &'static str) -> &'static [Piece] {
 
 fn split(sql: &'static str) -> Vec<Piece> {
     let mut parts = sql.split('$');
-    let first = parts.next().map(|text| (Name::Start, text));
+    let first = parts.next().map(|text| (Placeholder::Start, text));
     first.into_iter().chain(parts.map(piece)).collect()
 }
 
@@ -48,13 +48,13 @@ fn piece(part: &'static str) -> Piece {
     let (name, rest) =
         part.split_at(part.bytes().take_while(|byte| matches!(byte, b'a'..=b'z' | b'_')).count());
     let name = match name {
-        "table" => Name::Table,
-        "table_schema" => Name::TableSchema,
-        "table_name" => Name::TableName,
-        "select" => Name::Select,
-        "statement" => Name::Statement,
-        _ if name.starts_with("idem_") => Name::Sibling(name),
-        _ => Name::Other(name),
+        "table" => Placeholder::Table,
+        "table_schema" => Placeholder::TableSchema,
+        "table_name" => Placeholder::TableName,
+        "select" => Placeholder::Select,
+        "statement" => Placeholder::Statement,
+        _ if name.starts_with("idem_") => Placeholder::Sibling(name),
+        _ => Placeholder::Other(name),
     };
     (name, rest)
 }

@@ -147,6 +147,7 @@ impl<R> Operation<'_, R> {
         let (mut single, mut kept) = (SingleCall::new(&self.spec, identity), None);
         let mut running = single.with_runner(runner);
         if let Some((conn, call, supervisor)) = running.start().await {
+            #[allow(clippy::manual_map)] // A closure would be more for users to compile.
             let ending = match supervisor.run(pin!(Some(body(conn, call)))).await {
                 Some(result) => Some(self.encode(result, &mut kept)),
                 None => None,
