@@ -22,6 +22,7 @@ macro_rules! cases {
     };
 }
 
+mod checkouts;
 mod client;
 mod clients;
 mod cors;

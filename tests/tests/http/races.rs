@@ -71,9 +71,9 @@ fn a_thousand_waiters_share_one_connection_and_hold_no_thread(service: &Service)
     let replays =
         calls.into_iter().map(|call| call.finish().unwrap().gist()).filter(|gist| gist == "201 replayed");
     assert_eq!((replays.count(), service.tally()), (2000, (4, 4, 4)));
-    // One for the first call, one for the waiters and one for the other key. r2d2 may open a spare one.
-    let sizes = (app.pool.status().size, app.blocking_pool.state().connections);
-    assert!(sizes.0 <= 3 && sizes.1 <= 4, "{sizes:?}");
+    // One for the first call, one for the waiters and one for the other key.
+    let peaks = [app.pool.status().size, app.blocking_checkouts.peak()];
+    assert!(peaks.iter().all(|peak| (2..=3).contains(peak)), "{peaks:?}");
 }
 
 fn a_call_finishes_when_its_client_hangs_up(service: &Service) {

@@ -17,6 +17,7 @@ use idem_diesel::{Joined, KeyIssuer, Problem, Settings};
 use idem_tests::proxy::Proxy;
 use tokio::sync::{Semaphore, oneshot};
 
+use crate::checkouts::Checkouts;
 use crate::client::Request;
 
 /// Long enough for a loaded machine, and reached only by a test that fails.
@@ -52,6 +53,7 @@ pub type Serve = fn(TcpListener, Arc<App>, oneshot::Receiver<()>);
 pub struct App {
     pub pool: deadpool::Pool<AsyncPgConnection>,
     pub blocking_pool: r2d2::Pool<r2d2::ConnectionManager<PgConnection>>,
+    pub blocking_checkouts: Checkouts,
     pub joined_pool: Joined<r2d2::Pool<r2d2::ConnectionManager<PgConnection>>>,
     pub wrapped_pool: deadpool_diesel::postgres::Pool,
     pub keys: KeyIssuer,
@@ -97,7 +99,9 @@ impl Service {
         idem_diesel::install(&mut observer).unwrap();
 
         let database = Proxy::start(&url);
+        let blocking_checkouts = Checkouts::default();
         let blocking_pool = r2d2::Pool::builder()
+            .event_handler(Box::new(blocking_checkouts.clone()))
             .min_idle(Some(0))
             .build_unchecked(r2d2::ConnectionManager::new(database.url()));
         let wrapping = deadpool_diesel::Manager::new(database.url(), deadpool_diesel::Runtime::Tokio1);
@@ -108,6 +112,7 @@ impl Service {
                 .unwrap(),
             joined_pool: Joined::new(blocking_pool.clone()),
             blocking_pool,
+            blocking_checkouts,
             wrapped_pool: deadpool_diesel::Pool::builder(wrapping).max_size(1).build().unwrap(),
             keys: KeyIssuer::new(SECRET, Duration::from_secs(3600))
                 .and_then(|keys| keys.also_accept(OLD_SECRET))
