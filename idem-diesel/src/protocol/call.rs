@@ -227,18 +227,14 @@ impl CallState {
         (self.stage, self.answer) = (Stage::Answered, Some(answer));
     }
 
-    /// Ends a call whose transaction has committed, or that needed no commit.
-    pub(super) fn end(&mut self, spec: &Spec) {
+    /// Ends a call whose transaction has committed, or that needed no commit. Returns its `Ending::stored`.
+    pub(super) fn end(&mut self) -> Option<Stored> {
         if !self.keeps_writes() {
             self.take_hooks();
         }
-        let Stage::Ran(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else { return };
+        let Stage::Ran(ending) = std::mem::replace(&mut self.stage, Stage::Answered) else { return None };
         self.stage = Stage::Settled;
-        if let Some((record, stored)) = self.record.as_ref().zip(ending.stored)
-            && spec.store.cache.is_some()
-        {
-            self.committed = Some(record.once_stored(stored));
-        }
+        ending.stored
     }
 
     /// Has a call whose transaction was rolled back start over.

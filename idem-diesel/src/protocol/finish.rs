@@ -21,22 +21,27 @@ pub(super) async fn finish(
         calls[index].stage = Stage::Ran(endings.next().unwrap_or(Ending::RELEASE));
     }
     if tx.is_kept_by_body() {
-        return lose_round(spec, calls, &run, &Error::of(ErrorKind::ConnectionKept));
+        return lose_round(calls, &run, &Error::of(ErrorKind::ConnectionKept));
     }
     if let Err(error) = keep_or_undo_writes(tx, spec, calls, &run).await {
-        return lose_round(spec, calls, &run, &tx.fail(error).await);
+        return lose_round(calls, &run, &tx.fail(error).await);
     }
     if calls.iter().any(CallState::is_claimed) {
         return;
     }
     if !calls.iter().any(CallState::needs_commit) {
         if let Err(error) = tx.rollback().await {
-            return lose_round(spec, calls, &run, &error);
+            return lose_round(calls, &run, &error);
         }
     } else if let Err(error) = store_and_commit(tx, spec, calls).await {
-        return lose_round(spec, calls, &[], &tx.fail(error).await);
+        return lose_round(calls, &[], &tx.fail(error).await);
     }
-    calls.iter_mut().filter(|call| call.is_in_transaction()).for_each(|call| call.end(spec));
+    for call in calls.iter_mut().filter(|call| call.is_in_transaction()) {
+        let stored = call.end();
+        if let (Some(_), Some(record), Some(stored)) = (&spec.store.cache, &call.record, stored) {
+            call.committed = Some(record.once_stored(stored));
+        }
+    }
 }
 
 async fn keep_or_undo_writes(
@@ -122,7 +127,7 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
 }
 
 /// Ends or restarts the calls of a round that was rolled back. `failed_run` caused that, if any one run did.
-fn lose_round(spec: &Spec, calls: &mut [CallState], failed_run: &[usize], error: &Error) {
+fn lose_round(calls: &mut [CallState], failed_run: &[usize], error: &Error) {
     for &index in failed_run {
         calls[index].answer_with(Err(error.clone()));
     }
@@ -130,7 +135,7 @@ fn lose_round(spec: &Spec, calls: &mut [CallState], failed_run: &[usize], error:
     let is_alone = failed_run.is_empty() && calls.iter().filter(|call| is_affected(call)).count() == 1;
     for call in calls.iter_mut().filter(|call| call.is_in_transaction()) {
         if !is_affected(call) {
-            call.end(spec);
+            call.end();
         } else if is_alone || error.is_retryable() {
             call.answer_with(Err(error.clone()));
         } else {
