@@ -139,6 +139,10 @@ kinds! {
     CallExpired: "the other system may have forgotten the open call's key, so sending it again could repeat its effect",
         "ask that system, and `resolve` the call with its answer, or `resend` it if it never took effect";
     NoOpenCall: "the run has no call that waits for an answer", "`retry` the run, or give it up";
+
+    InvalidTenant: "the store's tables are distributed by tenant, and the scope names none",
+        "make the tenant the `scope`, or the first part of a tuple there";
+    UnsupportedDatabase: "idem cannot keep the promise on this server", "connect to one that the manual lists";
 }
 
 /// The conflict that a kind stands for, if any.

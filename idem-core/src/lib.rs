@@ -41,6 +41,8 @@ pub mod retry;
 #[doc(hidden)]
 pub mod settings;
 #[doc(hidden)]
+pub mod tenant;
+#[doc(hidden)]
 pub mod unwritten;
 #[doc(hidden)]
 pub mod value;

@@ -18,4 +18,5 @@ manual_page!(options);
 manual_page!(outbox);
 manual_page!(performance);
 manual_page!(security);
+manual_page!(sharding);
 manual_page!(steps);

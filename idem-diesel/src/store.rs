@@ -96,8 +96,24 @@ impl Store {
     /// always quotes them, so PostgreSQL keeps their case. With any other name, each use of the store fails with
     /// [`InvalidTable`](ErrorKind::InvalidTable).
     pub fn table(mut self, name: impl AsRef<str>) -> Self {
-        self.table = Table::parse(name.as_ref());
+        self.table = self
+            .table
+            .and_then(|old| Ok(Table::parse(name.as_ref())?.with_colocation(old.colocated_with().cloned())));
         self.cache = self.cache.map(|attached| Arc::new(AttachedCache::new(attached.cache.clone())));
+        self
+    }
+
+    /// Keeps each record and each run on the Citus worker that has its tenant's rows of this table. A call's tenant is its
+    /// scope, or the first part of a tuple there. [The manual](crate::manual::sharding) has the rest.
+    ///
+    /// [`install_all`](crate::install_all) distributes idem's tables, with the rows that they have.
+    ///
+    /// ```
+    /// let store = idem_diesel::Store::new().colocate_with("orders");
+    /// ```
+    pub fn colocate_with(mut self, table: impl AsRef<str>) -> Self {
+        let other = Table::parse(table.as_ref());
+        self.table = self.table.and_then(|table| Ok(table.with_colocation(Some(other?))));
         self
     }
 

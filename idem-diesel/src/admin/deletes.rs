@@ -12,7 +12,7 @@ use crate::cache::attached::AttachedCache;
 use crate::error::Error;
 use crate::keys::params::Selection;
 use crate::keys::rows::Position;
-use crate::keys::{records, schema};
+use crate::keys::{cluster, records, schema};
 use crate::store::Store;
 use crate::transaction::busy::BusyRetry;
 use crate::transaction::state::Transaction;
@@ -65,6 +65,9 @@ pub(super) async fn erase_scope<S: Serialize + ?Sized>(
             delete_one(&mut tx, store, &address).await?;
         }
         let rows = delete_all(&mut tx, store, Selection::Scope(scope), ERASE_BATCH, &|| false).await?;
+        if table.colocated_with().is_some() {
+            tx.run_in_own(busy_timeout, |tx, _| Box::pin(cluster::disown_notes(tx, table, scope))).await?;
+        }
         Ok(rows.saturating_sub(markers))
     };
     let deleted = deleted.await;

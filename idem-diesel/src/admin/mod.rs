@@ -2,6 +2,9 @@
 
 pub(crate) mod counts;
 mod deletes;
+mod distribute;
+mod engine;
+mod placement;
 mod reads;
 pub(crate) mod reaper;
 mod record;

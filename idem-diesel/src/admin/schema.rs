@@ -1,7 +1,9 @@
 //! Creating a table, and checking that it can keep the promise.
 
+use idem_core::Isolation;
 use idem_core::cause::{Cause, ErrorKind};
 
+use super::{distribute, engine, placement};
 use crate::error::Error;
 use crate::keys::schema::{self, Definition};
 use crate::protocol::{name, renames};
@@ -16,9 +18,25 @@ pub(crate) async fn install(
     tables: &[Definition],
 ) -> Result<(), Error> {
     name::check_all().map_err(Error::of)?;
+    let keys = store.valid_table()?;
+    let busy_timeout = store.limits().busy_timeout;
+    tx.run_alone(busy_timeout, |tx, _| Box::pin(engine::check(tx, keys))).await?;
     for &definition in tables {
         create(&mut tx, store, definition).await?;
     }
+    if let Some(other) = keys.colocated_with()
+        && !distribute::pending(&mut tx, keys).await?.is_empty()
+    {
+        let distributed = async {
+            tx.begin(Some(Isolation::ReadCommitted)).await?;
+            distribute::distribute(&mut tx, keys, other).await?;
+            tx.commit(busy_timeout).await
+        };
+        if let Err(error) = distributed.await {
+            return Err(tx.fail(error).await);
+        }
+    }
+    check_layout(&mut tx, store, tables).await?;
     if tables.iter().any(|table| table.is_keys()) {
         renames::install(&mut tx, store).await?;
     }
@@ -45,7 +63,10 @@ async fn create(tx: &mut Transaction<'_>, store: &Store, definition: Definition)
                 refuse_inside_transaction(tx)?;
             }
             tx.begin(None).await?;
-            tx.batch(&definition.ddl(tx.backend(), table)).await?;
+            // Citus takes only one at a time.
+            for statement in definition.ddl(tx.backend(), table).split(";\n") {
+                tx.batch(statement).await?;
+            }
             tx.commit(busy_timeout).await
         };
         let Err(error) = created.await else { break };
@@ -78,10 +99,14 @@ pub(crate) async fn check(
     tables: &[Definition],
 ) -> Result<(), Error> {
     name::check_all().map_err(Error::of)?;
+    let keys = store.valid_table()?;
+    let busy_timeout = store.limits().busy_timeout;
+    tx.run_alone(busy_timeout, |tx, _| Box::pin(engine::check(tx, keys))).await?;
     for &definition in tables {
-        let table = &definition.beside(store.valid_table()?);
-        let missing = tx.run_alone(store.limits().busy_timeout, |tx, _| {
-            Box::pin(schema::missing_facts(tx, definition, table))
+        let table = &definition.beside(keys);
+        let has_tenants = keys.colocated_with().is_some() && definition.has_tenants();
+        let missing = tx.run_alone(busy_timeout, |tx, _| {
+            Box::pin(schema::missing_facts(tx, definition, table, has_tenants))
         });
         let cause = match missing.await? {
             Some(missing) if missing.is_empty() => continue,
@@ -92,8 +117,14 @@ pub(crate) async fn check(
         };
         return Err(Error::of(cause));
     }
+    check_layout(&mut tx, store, tables).await?;
     if tables.iter().any(|table| table.is_keys()) {
         renames::check(&mut tx, store).await?;
     }
     Ok(())
+}
+
+async fn check_layout(tx: &mut Transaction<'_>, store: &Store, tables: &[Definition]) -> Result<(), Error> {
+    let keys = store.valid_table()?;
+    tx.run_alone(store.limits().busy_timeout, |tx, _| Box::pin(placement::check(tx, keys, tables))).await
 }

@@ -49,7 +49,7 @@ pub(super) async fn delete_all(
         while found == usize::from(PAGE) && !should_stop() {
             let page = tx.run_in_own(busy_timeout, |tx, _| {
                 Box::pin(async move {
-                    let bind = |sql| Statement::on(table, sql).text("scope", scope);
+                    let bind = |sql| Statement::on(table, sql).text("scope", scope.unwrap_or_default());
                     let keys: Vec<String> = tx.load(bind(select).int("limit", i64::from(PAGE))).await?;
                     if !keys.is_empty() {
                         tx.execute(bind(delete).among_texts(

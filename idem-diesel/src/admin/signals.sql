@@ -2,7 +2,8 @@
 -- refuses. The others see comments there.
 
 -- name: woken_without_run
-$select run_id FROM $idem_waits AS waits WHERE state = 3 AND NOT EXISTS (SELECT 1 FROM $idem_runs WHERE id = waits.run_id) LIMIT $limit;
+$select run_id FROM $idem_waits AS waits
+WHERE state = 3 AND NOT EXISTS (SELECT 1 FROM $idem_runs WHERE id = waits.run_id ${AND tenant = waits.tenant}) LIMIT $limit;
 
 -- name: purge_woken
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
@@ -11,7 +12,10 @@ DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_waits WHERE run_id $keys 
 -- name: expired
 -- A signal stays while a run that it has woken is open, and while it is listed as late.
 $select signal_key FROM $idem_signals AS signals WHERE expires_at <= $now AND NOT EXISTS (
-    SELECT 1 FROM $idem_waits AS waits WHERE state IN (0, 1, 2, 3) AND waits.signal_key = signals.signal_key AND began_at < expires_at
+    SELECT 1 FROM (
+        SELECT signal_key, began_at FROM $idem_waits WHERE state IN (0, 1, 2, 3)
+        ${AND signal_key IN (SELECT signal_key FROM $idem_signals WHERE expires_at <= $now) OFFSET 0}
+    ) AS waits WHERE waits.signal_key = signals.signal_key AND began_at < expires_at
 ) LIMIT $limit;
 
 -- name: purge

@@ -23,6 +23,8 @@ pub(crate) mod mode;
 mod nonblocking;
 pub(crate) mod pool;
 pub(crate) mod pool_id;
+#[cfg(feature = "__postgres")]
+mod postgres;
 pub(crate) mod row;
 #[cfg(feature = "tokio")]
 pub(crate) mod source;

@@ -10,6 +10,8 @@ use diesel::query_builder::{AstPass, Query, QueryFragment, QueryId};
 use diesel::result::Error::QueryBuilderError;
 use diesel::serialize::ToSql;
 use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text, Untyped};
+use idem_core::cause::Cause;
+use idem_core::tenant::{Tenant, TenantType};
 
 use super::dialect::Dialect;
 use super::table::Table;
@@ -17,13 +19,16 @@ use super::template::{Piece, Placeholder, pieces};
 
 /// In the SQL, `$name` marks a parameter. `$table` becomes the table's name in quotes, and `$table_schema` and
 /// `$table_name` its bare parts. `$idem_runs` and the like are the tables beside it. `Dialect` spells the names
-/// that no parameter has.
+/// that no parameter has. `${..}` is left out unless the tables have a column `tenant`, and `$tenant` in it is that of
+/// `$scope`.
 #[derive(Clone)]
 pub(crate) struct Statement<'a> {
     sql: &'static [Piece],
     /// What stands in place of `$statement`.
     inner: &'static [Piece],
     table: Table,
+    /// Whether `${..}` is kept.
+    has_tenants: bool,
     /// May hold more than the SQL names, so that all databases can share the code that binds.
     parameters: Vec<(&'static str, Value<'a>)>,
 }
@@ -33,6 +38,7 @@ pub(super) enum Value<'a> {
     Int(Option<i64>),
     Text(Option<Cow<'a, str>>),
     Bytes(Option<Cow<'a, [u8]>>),
+    Tenant(Tenant),
     Ints(Vec<i64>),
     /// SQL that holds only idem's own words and numbers.
     Sql(String),
@@ -47,7 +53,13 @@ pub(super) enum Value<'a> {
 impl<'a> Statement<'a> {
     /// A statement that names no table.
     pub(crate) fn new(sql: &'static str) -> Self {
-        Self { sql: pieces(sql), inner: &[], table: Table::DEFAULT, parameters: Vec::new() }
+        Self {
+            sql: pieces(sql),
+            inner: &[],
+            table: Table::DEFAULT,
+            has_tenants: false,
+            parameters: Vec::new(),
+        }
     }
 
     pub(crate) fn on(table: &Table, sql: &'static str) -> Self {
@@ -89,6 +101,25 @@ impl<'a> Statement<'a> {
         self.with(name, Value::Blobs(values.map(|blob| blob.map(Cow::Borrowed)).collect()))
     }
 
+    /// Its table, if that has tenants and the statement depends on it.
+    pub(crate) fn colocated_table(&self) -> Option<&Table> {
+        let names_tenant = |(name, _): &Piece| matches!(name, Placeholder::TenantStart);
+        self.table.colocated_with()?;
+        self.sql.iter().chain(self.inner).any(names_tenant).then_some(&self.table)
+    }
+
+    /// Keeps `${..}`, with the tenant of `$scope`. If that is NULL, the statement is for all tenants, and goes without.
+    pub(crate) fn with_tenant(mut self, of_type: TenantType) -> Result<Self, Cause> {
+        let tenant = match self.parameter("scope") {
+            Some(Value::Text(None)) => return Ok(self),
+            Some(Value::Text(Some(scope))) => Some(of_type.tenant_of(scope)?),
+            _ => None,
+        };
+        self.parameters.extend(tenant.map(|tenant| ("tenant", Value::Tenant(tenant))));
+        self.has_tenants = true;
+        Ok(self)
+    }
+
     pub(super) fn with(mut self, name: &'static str, value: Value<'a>) -> Self {
         self.parameters.push((name, value));
         self
@@ -98,7 +129,13 @@ impl<'a> Statement<'a> {
     pub(super) fn into_owned(self) -> Statement<'static> {
         let parameters =
             self.parameters.into_iter().map(|(name, value)| (name, value.into_owned())).collect();
-        Statement { sql: self.sql, inner: self.inner, table: self.table, parameters }
+        Statement {
+            sql: self.sql,
+            inner: self.inner,
+            table: self.table,
+            has_tenants: self.has_tenants,
+            parameters,
+        }
     }
 
     /// Replaces each text and each string of bytes with what `encode` makes of it: the value to send, and the SQL
@@ -108,7 +145,16 @@ impl<'a> Statement<'a> {
         self
     }
 
-    /// Pushes `pieces`, and has `bind` push each parameter.
+    /// Pushes the SQL, and has `bind` push each parameter.
+    pub(super) fn walk_all<'b, DB: Backend>(
+        &'b self,
+        out: &mut AstPass<'_, 'b, DB>,
+        dialect: &Dialect,
+        bind: &mut impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
+    ) -> QueryResult<()> {
+        self.walk(self.sql, out, dialect, bind)
+    }
+
     fn walk<'b, DB: Backend>(
         &'b self,
         pieces: &[Piece],
@@ -116,8 +162,12 @@ impl<'a> Statement<'a> {
         dialect: &Dialect,
         bind: &mut impl FnMut(&mut AstPass<'_, 'b, DB>, &'static str, &'b Value<'a>) -> QueryResult<()>,
     ) -> QueryResult<()> {
+        let mut is_left_out = false;
         for &(name, rest) in pieces {
             match name {
+                Placeholder::TenantStart => is_left_out = !self.has_tenants,
+                Placeholder::TenantEnd => is_left_out = false,
+                _ if is_left_out => {}
                 Placeholder::Start => {}
                 Placeholder::Table => self.table.push_quoted(dialect.quote, |part| out.push_sql(part)),
                 Placeholder::TableSchema => out.push_sql(self.table.schema()),
@@ -146,7 +196,9 @@ impl<'a> Statement<'a> {
                     None => out.push_sql(dialect.spell(name).ok_or_else(unbound)?),
                 },
             }
-            out.push_sql(rest);
+            if !is_left_out {
+                out.push_sql(rest);
+            }
         }
         Ok(())
     }
@@ -165,6 +217,7 @@ impl Value<'_> {
             Self::Int(int) => Value::Int(int),
             Self::Text(text) => Value::Text(own(text)),
             Self::Bytes(bytes) => Value::Bytes(own(bytes)),
+            Self::Tenant(tenant) => Value::Tenant(tenant),
             Self::Ints(ints) => Value::Ints(ints),
             Self::Sql(sql) => Value::Sql(sql),
             Self::Fragment(parts) => Value::Fragment(parts.into_iter().map(Self::into_owned).collect()),
@@ -196,7 +249,7 @@ fn unbound() -> diesel::result::Error {
     QueryBuilderError("a parameter of idem's statement has no value".into())
 }
 
-fn push_scalar<'b, DB>(out: &mut AstPass<'_, 'b, DB>, value: &'b Value<'_>) -> QueryResult<()>
+pub(super) fn push_scalar<'b, DB>(out: &mut AstPass<'_, 'b, DB>, value: &'b Value<'_>) -> QueryResult<()>
 where
     DB: Backend + HasSqlType<BigInt> + HasSqlType<Text> + HasSqlType<Binary>,
     i64: ToSql<BigInt, DB>,
@@ -213,39 +266,7 @@ where
             out.push_sql(after);
             Ok(())
         }
-        Value::Ints(_) | Value::Sql(_) | Value::Fragment(_) | Value::Texts(_) | Value::Blobs(_) => {
-            Err(unbound())
-        }
-    }
-}
-
-#[cfg(feature = "__postgres")]
-impl QueryFragment<diesel::pg::Pg> for Statement<'_> {
-    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, diesel::pg::Pg>) -> QueryResult<()> {
-        use diesel::sql_types::Array;
-        const NUMBERS: [&str; 16] = [
-            "$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "$10", "$11", "$12", "$13", "$14", "$15",
-            "$16",
-        ];
-
-        // PostgreSQL numbers its parameters, so a repeated one is sent once. Those of a fragment have no name.
-        let mut sent = [""; NUMBERS.len()];
-        let mut count = 0;
-        self.walk(self.sql, &mut out, &Dialect::POSTGRES, &mut |out, name, value| {
-            if let Some(index) = sent[..count].iter().position(|known| *known == name && !name.is_empty()) {
-                out.push_sql(NUMBERS[index]);
-                return Ok(());
-            }
-            if let Some(place) = sent.get_mut(count) {
-                (*place, count) = (name, count + 1);
-            }
-            match value {
-                Value::Ints(ints) => out.push_bind_param::<Array<BigInt>, _>(ints),
-                Value::Texts(texts) => out.push_bind_param::<Array<Nullable<Text>>, _>(texts),
-                Value::Blobs(blobs) => out.push_bind_param::<Array<Nullable<Binary>>, _>(blobs),
-                scalar => push_scalar(out, scalar),
-            }
-        })
+        _ => Err(unbound()),
     }
 }
 
@@ -254,7 +275,7 @@ macro_rules! positional {
         #[cfg(feature = $feature)]
         impl QueryFragment<$backend> for Statement<'_> {
             fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, $backend>) -> QueryResult<()> {
-                self.walk(self.sql, &mut out, &Dialect::$dialect, &mut |out, _, value| push_scalar(out, value))
+                self.walk_all(&mut out, &Dialect::$dialect, &mut |out, _, value| push_scalar(out, value))
             }
         }
     )*};

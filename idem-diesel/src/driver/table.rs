@@ -17,6 +17,8 @@ struct Parts {
     /// Empty for the connection's own schema.
     schema: String,
     name: String,
+    /// The table by whose tenants this one is distributed.
+    colocated_with: Option<Table>,
 }
 
 impl Table {
@@ -32,7 +34,15 @@ impl Table {
         if name.len() > MAX_NAME_BYTES || schema.len() > MAX_SCHEMA_BYTES {
             return Err("a table may have 48 characters, and a schema 63");
         }
-        Ok(Self(Some(Arc::new(Parts { schema: schema.into(), name: name.into() }))))
+        Ok(Self(Some(Arc::new(Parts { schema: schema.into(), name: name.into(), colocated_with: None }))))
+    }
+
+    pub(crate) fn with_colocation(&self, colocated_with: Option<Self>) -> Self {
+        Self(Some(Arc::new(Parts { schema: self.schema().into(), name: self.name().into(), colocated_with })))
+    }
+
+    pub(crate) fn colocated_with(&self) -> Option<&Self> {
+        self.0.as_ref()?.colocated_with.as_ref()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -66,6 +76,7 @@ impl Table {
         Self(Some(Arc::new(Parts {
             schema: self.schema().into(),
             name: self.sibling_name(sibling).concat(),
+            colocated_with: None,
         })))
     }
 

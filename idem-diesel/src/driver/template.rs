@@ -19,6 +19,9 @@ pub(super) enum Placeholder {
     Sibling(&'static str),
     Select,
     Statement,
+    /// `${` and `}`, around what only tables with a column `tenant` get.
+    TenantStart,
+    TenantEnd,
     /// A parameter, or a phrase of the dialect.
     Other(&'static str),
 }
@@ -39,9 +42,19 @@ pub(super) fn pieces(sql: &'static str) -> &'static [Piece] {
 }
 
 fn split(sql: &'static str) -> Vec<Piece> {
+    let mut sections = sql.split("${");
+    let mut pieces: Vec<_> = split_names(Placeholder::Start, sections.next().unwrap_or_default()).collect();
+    for section in sections {
+        let (inside, after) = section.split_once('}').unwrap_or((section, ""));
+        pieces.extend(split_names(Placeholder::TenantStart, inside));
+        pieces.extend(split_names(Placeholder::TenantEnd, after));
+    }
+    pieces
+}
+
+fn split_names(first: Placeholder, sql: &'static str) -> impl Iterator<Item = Piece> {
     let mut parts = sql.split('$');
-    let first = parts.next().map(|text| (Placeholder::Start, text));
-    first.into_iter().chain(parts.map(piece)).collect()
+    parts.next().map(|text| (first, text)).into_iter().chain(parts.map(piece))
 }
 
 fn piece(part: &'static str) -> Piece {

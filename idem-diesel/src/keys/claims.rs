@@ -9,10 +9,11 @@ use idem_core::retry::Obstacle;
 
 use super::params::{ClaimParams, StoreParams};
 use super::rows::Claim;
-use super::{mysql, postgres, sqlite};
+use super::{cluster, mysql, postgres, sqlite};
 use crate::backend::Backend;
 use crate::driver::table::Table;
 use crate::error::Error;
+use crate::transaction::layout::Layout;
 use crate::transaction::state::Transaction;
 
 /// Whether a call must `read` before it claims. On SQLite a replay then needs no write lock, and on MySQL a duplicate
@@ -56,7 +57,8 @@ pub(crate) async fn claim(
 ) -> Result<Vec<Claim>, Error> {
     match tx.backend() {
         Backend::Sqlite => sqlite::claim(tx, table, calls).await,
-        Backend::Postgres => postgres::claim(tx, table, calls).await,
+        Backend::Postgres if tx.is_one_postgres(table).await? => postgres::claim(tx, table, calls).await,
+        Backend::Postgres => Box::pin(cluster::claim(tx, table, calls)).await,
         Backend::Mysql | Backend::Mariadb => mysql::claim(tx, table, calls).await,
     }
 }
@@ -71,6 +73,14 @@ pub(crate) async fn identify_lock_holder(
         return mysql::identify_lock_holder(tx, table, address).await;
     }
     Ok(Obstacle::LockTimeout)
+}
+
+/// Fails if the tables are distributed by tenant, and this scope names none.
+pub(crate) fn check_scope(layout: Layout, scope: &str) -> Result<(), Error> {
+    match layout {
+        Layout::ByTenant(of_type) => of_type.tenant_of(scope).map(drop).map_err(Error::of),
+        Layout::OneServer | Layout::OneNode => Ok(()),
+    }
 }
 
 /// Fails with `too_large` if the server would not accept this value.
@@ -99,7 +109,13 @@ pub(crate) async fn store_and_commit(
 ) -> Result<(), Error> {
     let is_committed = match tx.backend() {
         Backend::Sqlite => sqlite::store_and_commit(tx, table, calls, busy_timeout).await,
-        Backend::Postgres => postgres::store_and_commit(tx, table, calls, busy_timeout).await,
+        Backend::Postgres if tx.is_one_postgres(table).await? => {
+            postgres::store_and_commit(tx, table, calls, busy_timeout).await
+        }
+        Backend::Postgres => {
+            require_record(Box::pin(cluster::store(tx, table, calls)).await?)?;
+            return tx.commit(busy_timeout).await;
+        }
         Backend::Mysql | Backend::Mariadb => mysql::store_and_commit(tx, table, calls, busy_timeout).await,
     };
     require_record(is_committed?)

@@ -3,6 +3,7 @@
 //! The layers above call `claims`, `records`, `notes` and `schema`, which pick the database's own module.
 
 pub(crate) mod claims;
+pub(crate) mod cluster;
 mod mysql;
 pub(crate) mod notes;
 pub(crate) mod params;

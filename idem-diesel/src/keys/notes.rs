@@ -1,4 +1,6 @@
 //! What the table says of operations and deploys. A note is a row whose scope is empty, which no call's is.
+//!
+//! Where the tables have tenants, a call leaves its note with its own, and a note counts for all.
 
 use idem_core::deploys::{self, Deploy, Function};
 use idem_core::random;
@@ -17,18 +19,23 @@ pub(crate) async fn note_downstream_keys(
     tx: &mut Transaction<'_>,
     table: &Table,
     operation: &str,
+    scope: &str,
 ) -> Result<(), Error> {
-    if gives_downstream_keys(tx, table, Some(operation)).await? {
+    if has_downstream_note(tx, table, Some(operation), Some(scope)).await? {
         return Ok(());
     }
-    insert(tx, table, [operation, &random::nonce().map_err(Error::of)?, "downstream"], None).await
+    insert(tx, table, [scope, operation, &random::nonce().map_err(Error::of)?, "downstream"], None).await
 }
 
 /// Like `note_downstream_keys`, for a run. Its note also tells when the operation's first run began.
 #[cfg(feature = "steps")]
-pub(crate) async fn note_run(tx: &mut Transaction<'_>, table: &Table, operation: &str) -> Result<(), Error> {
+pub(crate) async fn note_run(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: &idem_core::address::Address,
+) -> Result<(), Error> {
     let key = run_note_key(tx)?;
-    insert(tx, table, [operation, &key, "downstream"], None).await
+    insert(tx, table, [&run.scope, &run.operation, &key, "downstream"], None).await
 }
 
 /// A test's transaction never commits, so with one key for all, each test would wait for the others' notes.
@@ -37,19 +44,23 @@ pub(crate) fn run_note_key(tx: &Transaction<'_>) -> Result<String, Error> {
     if tx.is_nested() { random::nonce().map_err(Error::of) } else { Ok(String::new()) }
 }
 
-/// Where the note of `note_run` is.
-#[cfg(feature = "steps")]
-pub(crate) fn run_note(operation: &str) -> idem_core::address::Address {
-    idem_core::address::Address { scope: String::new(), operation: operation.into(), key: String::new() }
-}
-
 /// Whether this operation has given out a downstream key, or with `None` whether any has.
 pub(crate) async fn gives_downstream_keys(
     tx: &mut Transaction<'_>,
     table: &Table,
     operation: Option<&str>,
 ) -> Result<bool, Error> {
-    let query = Statement::on(table, const { SHARED.get("gives_downstream_keys") });
+    has_downstream_note(tx, table, operation, None).await
+}
+
+/// With a scope, this looks only at its tenant's notes.
+async fn has_downstream_note(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    operation: Option<&str>,
+    scope: Option<&str>,
+) -> Result<bool, Error> {
+    let query = Statement::on(table, const { SHARED.get("gives_downstream_keys") }).text("scope", scope);
     Ok(tx.load_first::<()>(query.text("operation", operation)).await?.is_some())
 }
 
@@ -66,7 +77,7 @@ pub(crate) async fn note_deploy(
 ) -> Result<(), Error> {
     let krate = deploy.first().map(Function::krate).unwrap_or_default();
     let key = random::nonce().map_err(Error::of)?;
-    insert(tx, table, [krate, &key, "deploy"], Some(&deploys::encode(deploy))).await
+    insert(tx, table, ["", krate, &key, "deploy"], Some(&deploys::encode(deploy))).await
 }
 
 /// The deploys, the oldest first.
@@ -111,10 +122,11 @@ pub(crate) async fn has_live_record(
 async fn insert(
     tx: &mut Transaction<'_>,
     table: &Table,
-    [operation, key, kind]: [&str; 3],
+    [scope, operation, key, kind]: [&str; 4],
     content: Option<&[u8]>,
 ) -> Result<(), Error> {
     let statement = Statement::on(table, const { SHARED.get("insert_note") })
+        .text("scope", scope)
         .text("operation", operation)
         .text("key", key)
         .text("kind", kind)

@@ -71,3 +71,16 @@ pub(crate) enum Selection<'a> {
     Scope(&'a str),
     Expired,
 }
+
+/// What finds a run of steps. Its scope tells which tenant has it.
+#[derive(Clone, Copy)]
+pub(crate) struct RunKey<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) scope: &'a str,
+}
+
+impl<'a> RunKey<'a> {
+    pub(crate) fn bind(self, table: &Table, sql: &'static str) -> Statement<'a> {
+        Statement::on(table, sql).text("run", self.id).text("scope", self.scope)
+    }
+}

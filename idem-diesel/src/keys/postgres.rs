@@ -19,7 +19,7 @@ use crate::driver::table::Table;
 use crate::error::Error;
 use crate::transaction::state::Transaction;
 
-const FILE: SqlFile = SqlFile::parse(include_str!("postgres.sql"));
+pub(super) const FILE: SqlFile = SqlFile::parse(include_str!("postgres.sql"));
 pub(super) const COMMON: CommonSql = CommonSql::of(&FILE);
 pub(super) const OTHER_TABLE: &str = FILE.get("other_table");
 
@@ -53,7 +53,7 @@ row! {
 }
 
 row! {
-    struct NotInserted {
+    pub(super) struct NotInserted {
         is_locked: bool,
         found: Option<FoundRecord>,
     }
@@ -70,27 +70,20 @@ pub(super) async fn read(
 pub(super) async fn claim(
     tx: &mut Transaction<'_>,
     table: &Table,
-    mut calls: &[ClaimParams<'_>],
+    calls: &[ClaimParams<'_>],
 ) -> Result<Vec<Claim>, Error> {
     if let &[call] = calls
         && !call.takes_over()
     {
         return Ok(vec![claim_one(tx, table, call).await?]);
     }
-    // A caller's transaction keeps every lock until it ends, so smaller rounds would not help it.
-    if calls.len() > MAX_KEYS_WITHOUT_SLOT
-        && !tx.is_nested()
-        && !tx.load_one(Statement::new(const { FILE.get("take_large_round_slot") })).await?
-    {
-        calls = &calls[..MAX_KEYS_WITHOUT_SLOT];
-    }
+    let calls = within_lock_table(tx, calls).await?;
 
     let mut inserted = HashSet::new();
-    let endings = const { [FILE.get("keep_old_record"), FILE.get("replace_expired_record")] };
-    for (takes_over, ending) in [false, true].into_iter().zip(endings) {
+    for takes_over in [false, true] {
         let calls: Vec<_> = calls.iter().filter(|call| call.takes_over() == takes_over).collect();
         if !calls.is_empty() {
-            let statement = bind_all(table, ending, calls.iter().map(|call| call.record))
+            let statement = bind_all(table, ending(takes_over), calls.iter().map(|call| call.record))
                 .within(const { FILE.get("claim_all") })
                 .blobs("fingerprints", calls.iter().map(|call| call.fingerprint()))
                 .texts("requests", calls.iter().map(|call| call.record.request.as_deref()))
@@ -116,6 +109,35 @@ pub(super) async fn claim(
     Ok(won.into_iter().map_while(claim).collect())
 }
 
+/// As many of the calls as may take a lock in this transaction.
+pub(super) async fn within_lock_table<'c, T>(
+    tx: &mut Transaction<'_>,
+    calls: &'c [T],
+) -> Result<&'c [T], Error> {
+    // A caller's transaction keeps every lock until it ends, so smaller rounds would not help it.
+    let has_room = calls.len() <= MAX_KEYS_WITHOUT_SLOT
+        || tx.is_nested()
+        || tx.load_one(Statement::new(const { FILE.get("take_large_round_slot") })).await?;
+    Ok(if has_room { calls } else { &calls[..MAX_KEYS_WITHOUT_SLOT] })
+}
+
+/// What an insert does to the record that is in its way.
+pub(super) fn ending(takes_over: bool) -> &'static str {
+    if takes_over {
+        const { FILE.get("replace_expired_record") }
+    } else {
+        const { FILE.get("keep_old_record") }
+    }
+}
+
+pub(super) async fn try_lock(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    address: &Address,
+) -> Result<bool, Error> {
+    tx.load_one(Statement::on(table, const { FILE.get("try_lock") }).int("lock", address.lock())).await
+}
+
 async fn claim_one(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_>) -> Result<Claim, Error> {
     let lock = call.record.address.lock();
     let insert = |has_begun| {
@@ -131,14 +153,14 @@ async fn claim_one(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_
         Some(None) => return Ok(Claim::Won),
         row => row.flatten(),
     };
-    let is_locked = found.as_ref().is_some_and(FoundRecord::is_live)
-        || tx.load_one(Statement::on(table, const { FILE.get("try_lock") }).int("lock", lock)).await?;
+    let is_locked =
+        found.as_ref().is_some_and(FoundRecord::is_live) || try_lock(tx, table, &call.record.address).await?;
     Ok(NotInserted { is_locked, found }.into_claim())
 }
 
 impl NotInserted {
     /// Two replays contend for the lock, so a live record outranks it.
-    fn into_claim(self) -> Claim {
+    pub(super) fn into_claim(self) -> Claim {
         if self.is_locked || self.found.as_ref().is_some_and(FoundRecord::is_live) {
             return Claim::collided(self.found);
         }

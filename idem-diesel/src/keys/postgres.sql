@@ -5,6 +5,9 @@
 -- - A write goes through `ON CONFLICT`, which always uses the primary key.
 -- - A read asks for the first row, in the key's order, of a join whose size the planner cannot know. Only the index
 --   gives that row without reading the rest.
+--
+-- Citus refuses a write in which a function that reads the clock or the time zone has a column as its argument, or stands in a
+-- `CASE`, a `COALESCE` or a `DO UPDATE`. So those take their times from `excluded`, and compute in UTC.
 
 -- name: read
 -- The last two columns are in microseconds: how long the record still lives, which is very long if it never expires, and
@@ -13,7 +16,7 @@ SELECT version, kind, fingerprint, response,
     greatest(least(date_part('epoch', expires_at) - date_part('epoch', statement_timestamp()), 1e9) * 1e6, 0)::int8,
     (date_part('epoch', created_at) * 1e6)::int8
 FROM $table, generate_series(1, (SELECT 1))
-WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key
+WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key ${AND tenant = $tenant}
 ORDER BY idem_key LIMIT 1;
 
 -- name: claim
@@ -43,6 +46,13 @@ LIMIT 1;
 -- name: try_lock
 SELECT pg_try_advisory_xact_lock($lock # '$table'::regclass::oid::int8) AS locked;
 
+-- name: claim_locked
+-- Citus commits `INSERT .. SELECT` in two phases, so there this follows `try_lock`. It has the endings of `claim_all`.
+INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at${, tenant})
+VALUES ($scope, $operation, $key, $fingerprint, $version, 'running', $request,
+    statement_timestamp(), statement_timestamp() + $ttl * interval '1 microsecond'${, $tenant})
+$statement;
+
 -- name: claim_all
 -- Inserts many records, and returns those that it did insert.
 INSERT INTO $table (scope, operation, idem_key, fingerprint, version, kind, request, created_at, expires_at)
@@ -56,16 +66,16 @@ RETURNING scope, idem_key;
 
 -- name: keep_old_record
 -- One ending of `claim_all`.
-ON CONFLICT (scope, operation, idem_key) DO NOTHING;
+ON CONFLICT (scope, operation, idem_key${, tenant}) DO NOTHING;
 
 -- name: replace_expired_record
 -- The other ending of `claim_all`.
-ON CONFLICT (scope, operation, idem_key) DO UPDATE
+ON CONFLICT (scope, operation, idem_key${, tenant}) DO UPDATE
 SET (fingerprint, version, kind, response, request, created_at, expires_at) = (
     excluded.fingerprint, excluded.version, 'running', NULL, excluded.request, excluded.created_at, excluded.expires_at
 )
-WHERE ($table.expires_at <= statement_timestamp() OR $table.kind = 'deleted') AND $table.kind <> 'running'
-    AND (date_part('epoch', $table.created_at) * 1e6)::int8 = ANY ($replaced);
+WHERE ($table.expires_at <= excluded.created_at OR $table.kind = 'deleted') AND $table.kind <> 'running'
+    AND (date_part('epoch', timezone('UTC', $table.created_at)) * 1e6)::int8 = ANY ($replaced);
 
 -- name: read_all
 -- One row for each key, in order: whether its lock is ours, and its record.
@@ -94,12 +104,13 @@ SELECT EXISTS (
 -- If the record is gone or no longer running, the row gets version 0, and this divides by zero. Only an error can stop a
 -- COMMIT that is already on its way.
 -- The ttl counts from now, unless that moves it by less than 1%, which spares the indexes.
-INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at)
-VALUES ($scope, $operation, $key, 0, $kind, $response, statement_timestamp())
-ON CONFLICT (scope, operation, idem_key) DO UPDATE
+INSERT INTO $table AS record (scope, operation, idem_key, version, kind, response, created_at, expires_at${, tenant})
+VALUES ($scope, $operation, $key, 0, $kind, $response,
+    statement_timestamp(), statement_timestamp() + $ttl * interval '1 microsecond'${, $tenant})
+ON CONFLICT (scope, operation, idem_key${, tenant}) DO UPDATE
 SET kind = excluded.kind, response = excluded.response, expires_at = CASE
-    WHEN statement_timestamp() > record.created_at + $ttl * interval '1 microsecond' / 100
-    THEN statement_timestamp() + $ttl * interval '1 microsecond' ELSE record.expires_at END,
+    WHEN excluded.created_at - record.created_at > $ttl * interval '1 microsecond' / 100
+    THEN excluded.expires_at ELSE record.expires_at END,
     version = CASE WHEN record.kind = 'running' THEN record.version ELSE 0 END
 RETURNING 1 / version;
 
@@ -132,6 +143,7 @@ SELECT scope, operation, idem_key, version, kind, fingerprint, response, request
     expires_at <= statement_timestamp()
 FROM $table, generate_series(1, (SELECT 1))
 WHERE scope = $scope AND operation = $operation AND idem_key BETWEEN $key AND $key AND kind <> 'deleted'
+    ${AND tenant = $tenant}
 ORDER BY idem_key LIMIT 1;
 
 -- name: list
@@ -139,7 +151,7 @@ SELECT scope, operation, idem_key, version, kind, fingerprint, response, request
     (extract(epoch FROM created_at) * 1000000)::int8, (extract(epoch FROM expires_at) * 1000000)::int8,
     expires_at <= statement_timestamp()
 FROM $table
-WHERE scope = $scope AND (operation, idem_key) > ($operation, $key) AND kind <> 'deleted'
+WHERE scope = $scope AND (operation, idem_key) > ($operation, $key) AND kind <> 'deleted' ${AND tenant = $tenant}
 ORDER BY operation, idem_key LIMIT $limit;
 
 -- name: find
@@ -152,17 +164,18 @@ ORDER BY created_at DESC LIMIT $limit;
 -- name: end_run
 UPDATE $table SET version = $version, fingerprint = $fingerprint, kind = $kind, response = $response, request = $request,
     expires_at = statement_timestamp() + $ttl * interval '1 microsecond'
-WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'steps' AND response = $run_bytes;
+WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'steps' AND response = $run_bytes
+    ${AND tenant = $tenant};
 
 -- name: created_at_or_own
-coalesce('epoch'::timestamptz + $created_at * interval '1 microsecond', created_at);
+coalesce(timezone('UTC', 'epoch'::timestamp + $created_at * interval '1 microsecond'), created_at);
 
 -- name: erase_page
 -- Partitions reuse a `ctid`, so this and the next repeat their condition outside.
 WITH deleted AS (
-    DELETE FROM $table WHERE scope = $scope AND ctid = ANY (ARRAY(
+    DELETE FROM $table WHERE scope = $scope ${AND tenant = $tenant} AND ctid = ANY (ARRAY(
         SELECT ctid FROM $table
-        WHERE scope = $scope AND (operation, idem_key) > ($after_operation, $after_key)
+        WHERE scope = $scope AND (operation, idem_key) > ($after_operation, $after_key) ${AND tenant = $tenant}
             AND kind <> 'steps' AND ($spares_running = 0 OR kind <> 'running')
         ORDER BY operation, idem_key LIMIT $limit FOR UPDATE
     ))
@@ -197,7 +210,8 @@ FROM page;
 
 -- name: age
 UPDATE $table
-SET created_at = created_at - $age * interval '1 microsecond', expires_at = expires_at - $age * interval '1 microsecond';
+SET created_at = timezone('UTC', timezone('UTC', created_at) - $age * interval '1 microsecond'),
+    expires_at = timezone('UTC', timezone('UTC', expires_at) - $age * interval '1 microsecond');
 
 -- name: table_id
 -- A physical copy has the original's identifier, and only the server's start tells the two apart.

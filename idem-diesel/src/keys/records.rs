@@ -4,14 +4,15 @@ use idem_core::address::Address;
 use idem_core::new_record::NewRecord;
 use idem_core::{Isolation, canonical};
 
-use super::params::{Selection, bind_address};
+use super::params::{RunKey, Selection, bind_address};
 use super::rows::{DeletedPage, Position, RecordRow, row};
 use super::sql_file::{CommonSql, SHARED};
-use super::{mysql, notes, postgres, sqlite};
+use super::{cluster, mysql, notes, postgres, sqlite};
 use crate::backend::Backend;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
+use crate::transaction::layout::Layout;
 use crate::transaction::state::Transaction;
 
 pub(super) fn common_sql(backend: Backend) -> CommonSql {
@@ -28,6 +29,19 @@ pub(crate) async fn lookup(
     address: &Address,
 ) -> Result<Option<RecordRow>, Error> {
     tx.load_first(bind_address(table, common_sql(tx.backend()).lookup, address)).await
+}
+
+/// When the operation's first run began, as the note of `notes::note_run` tells. With tenants it may be any one's first run.
+#[cfg(feature = "steps")]
+pub(crate) async fn first_run_at(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    operation: &str,
+) -> Result<Option<i64>, Error> {
+    // Without its colocation, a table is read for all tenants.
+    let table = &if table.colocated_with().is_some() { table.with_colocation(None) } else { table.clone() };
+    let note = Address { scope: String::new(), operation: operation.into(), key: String::new() };
+    Ok(lookup(tx, table, &note).await?.map(|note| note.created_at))
 }
 
 /// Up to `limit` records of the scope of `after`, which follow its operation and key.
@@ -102,8 +116,8 @@ pub(crate) async fn forget(
 ) -> Result<bool, Error> {
     avoid_scans(tx).await?;
     let run = lookup(tx, table, address).await?.and_then(|record| record.run_id());
-    if let Some(run) = &run {
-        delete_run(tx, table, run, None).await?;
+    if let Some(id) = &run {
+        delete_run(tx, table, RunKey { id, scope: &address.scope }, None).await?;
     }
     // A body must not delete the record of the call that it runs in.
     let spares_running = tx.is_nested();
@@ -154,10 +168,10 @@ pub(crate) async fn count_markers(
 pub(crate) async fn delete_run(
     tx: &mut Transaction<'_>,
     table: &Table,
-    run: &str,
+    run: RunKey<'_>,
     owner: Option<i64>,
 ) -> Result<bool, Error> {
-    let bind = |sql| Statement::on(table, sql).text("run", run).int("owner", owner);
+    let bind = |sql| run.bind(table, sql).int("owner", owner);
     let is_deleted = tx.execute(bind(const { SHARED.get("delete_run") })).await? == 1;
     if is_deleted {
         tx.execute(bind(const { SHARED.get("delete_steps") })).await?;
@@ -211,6 +225,9 @@ pub(crate) async fn delete_page(
     };
     match tx.backend() {
         Backend::Sqlite => sqlite::delete_page(tx, table, selection, bind, limit).await,
+        Backend::Postgres if scope.is_none() && tx.layout(table).await? != Layout::OneServer => {
+            cluster::purge_page(tx, table, bind, limit).await
+        }
         Backend::Postgres => postgres::delete_page(tx, selection, bind, limit).await,
         Backend::Mysql | Backend::Mariadb => mysql::delete_page(tx, table, selection, bind, limit).await,
     }

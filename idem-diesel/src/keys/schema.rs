@@ -45,6 +45,14 @@ impl Definition {
         count_with_other_secrets: Some(SHARED.get("count_with_other_secrets")),
     };
 
+    /// The tables that `Store::colocate_with` distributes. Steps get their tenants from runs, and so follow them.
+    pub(crate) const WITH_TENANTS: [&str; 5] =
+        ["idem_keys", "idem_runs", "idem_steps", "idem_waits", "idem_wakes"];
+
+    pub(crate) fn has_tenants(self) -> bool {
+        Self::WITH_TENANTS.contains(&self.name)
+    }
+
     /// This table in the store whose table of keys is `keys`.
     pub(crate) fn beside(self, keys: &Table) -> Table {
         if self.is_keys() { keys.clone() } else { keys.sibling(self.name) }
@@ -173,6 +181,7 @@ pub(crate) async fn missing_facts(
     tx: &mut Transaction<'_>,
     definition: Definition,
     table: &Table,
+    has_tenants: bool,
 ) -> Result<Option<Vec<String>>, Error> {
     let of_keys = match tx.backend() {
         Backend::Sqlite => sqlite::REQUIRED_FACTS,
@@ -182,11 +191,14 @@ pub(crate) async fn missing_facts(
     let facts: Vec<String> = tx.load(Statement::on(table, common_sql(tx.backend()).facts)).await?;
     let is_shape = |fact: &str| fact.starts_with("column ") || fact.starts_with("primary key ");
     let required = of_keys.iter().filter(|fact| definition.is_keys() || !is_shape(fact));
+    let with_tenant = |fact: String| {
+        if has_tenants && fact.starts_with("primary key ") { fact.replace(')', ", tenant)") } else { fact }
+    };
     let mut missing: Vec<_> =
-        required.map(ToString::to_string).filter(|fact| !facts.contains(fact)).collect();
+        required.map(ToString::to_string).map(with_tenant).filter(|fact| !facts.contains(fact)).collect();
     if !definition.is_keys() {
         let plain = |fact: &String| fact.replace(" COLLATE BINARY", "").replace('"', "");
-        let shape = definition.required_shape(tx.backend()).into_iter();
+        let shape = definition.required_shape(tx.backend()).into_iter().map(with_tenant);
         missing.extend(shape.filter(|start| !facts.iter().any(|fact| plain(fact).starts_with(start))));
     }
     Ok(facts.iter().any(|fact| fact.starts_with("column ")).then_some(missing))

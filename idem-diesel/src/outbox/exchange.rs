@@ -17,7 +17,6 @@ use super::locked::Locked;
 use super::overview::Overview;
 use super::queues::Queues;
 use super::room::Room;
-use crate::backend::Backend;
 use crate::error::Error;
 use crate::store::Store;
 use crate::transaction::state::Transaction;
@@ -237,9 +236,10 @@ impl Exchange<'_> {
         bookmark.highest = overview.last_position.unwrap_or(bookmark.highest);
         // A pass that goes on has its own start, so the floor can wait for its end.
         let is_due = bookmark.pass.is_none() || done.is_pass_new;
-        if is_due && tx.backend() == Backend::Postgres && bookmark.highest - bookmark.floor >= floor::MIN_GAIN
+        let table = self.store.valid_table()?;
+        if is_due && bookmark.highest - bookmark.floor >= floor::MIN_GAIN && floor::is_kept(tx, table).await?
         {
-            floor::raise(tx, self.store.valid_table()?, overview.last_position).await?;
+            floor::raise(tx, table, overview.last_position).await?;
         }
         Ok(())
     }

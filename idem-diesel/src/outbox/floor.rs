@@ -5,10 +5,12 @@
 //! position only once every transaction that was open when a relay saw it has ended.
 
 use super::tables::{POSTGRES, RELAYS};
+use crate::backend::Backend;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
 use crate::keys::rows::row;
+use crate::transaction::layout::Layout;
 use crate::transaction::state::Transaction;
 
 /// Stepping over fewer deleted rows costs less than raising the floor.
@@ -49,6 +51,11 @@ impl Reading {
         next.position = self.first_position.unwrap_or(i64::MAX).min(next.safe + 1);
         next
     }
+}
+
+/// Citus would draw a position on one node, and give the transaction its number on another.
+pub(super) async fn is_kept(tx: &mut Transaction<'_>, table: &Table) -> Result<bool, Error> {
+    Ok(tx.backend() == Backend::Postgres && tx.layout(table).await? != Layout::OneNode)
 }
 
 /// Needs the lock. `last_position` must be from this transaction.

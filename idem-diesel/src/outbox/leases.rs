@@ -17,7 +17,9 @@ use crate::backend::Backend;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
+use crate::keys::cluster;
 use crate::keys::rows::row;
+use crate::transaction::layout::Layout;
 use crate::transaction::state::Transaction;
 
 /// Lanes that are being sent, and how many messages they have.
@@ -41,6 +43,9 @@ row! {
 ///
 /// Returns whether a large result is safe: if this process freezes while it gets one, it keeps the lock no longer for that.
 pub(super) async fn lock(tx: &mut Transaction<'_>, table: &Table, lease: Duration) -> Result<bool, Error> {
+    if tx.layout(table).await? == Layout::OneNode {
+        cluster::require_coordinator(tx).await?;
+    }
     let sql = if tx.backend() == Backend::Postgres {
         const { POSTGRES.get("lock") }
     } else {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::destination::FIRST_PLACE;
+use super::floor;
 use super::tables::{POSTGRES, SHARED};
-use crate::backend::Backend;
 use crate::driver::statement::Statement;
 use crate::error::Error;
 use crate::keys::rows::{duration, row};
@@ -34,9 +34,10 @@ impl Overview {
         store: &Store,
         first: Option<i64>,
     ) -> Result<Self, Error> {
-        let has_floor = first.is_none() && tx.backend() == Backend::Postgres;
+        let table = store.valid_table()?;
+        let has_floor = first.is_none() && floor::is_kept(tx, table).await?;
         let start = if has_floor { const { POSTGRES.get("floor") } } else { "$first" };
-        let query = Statement::on(store.valid_table()?, start).within(const { SHARED.get("overview") });
+        let query = Statement::on(table, start).within(const { SHARED.get("overview") });
         tx.load_one(query.int("first", first.unwrap_or(0)).int("first_place", FIRST_PLACE)).await
     }
 

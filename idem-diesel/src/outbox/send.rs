@@ -7,14 +7,13 @@ use idem_core::cause::{Cause, ErrorKind};
 use idem_core::encryption::{Encryption, Place};
 use idem_core::{new_record, random};
 
-use super::destination;
 use super::message::{Message, invalid};
 use super::tables::{POSTGRES, SHARED};
-use crate::backend::Backend;
+use super::{destination, floor};
 use crate::call_store;
 use crate::driver::statement::Statement;
 use crate::error::Error;
-use crate::keys::claims;
+use crate::keys::{claims, cluster};
 use crate::store::Store;
 use crate::store_functions::store_functions;
 use crate::transaction::state::Transaction;
@@ -39,7 +38,8 @@ async fn insert(mut tx: Transaction<'_>, store: Option<&Store>, message: Message
     let table = store.valid_table()?;
     let row = NewRow::new(store, message).map_err(Error::of)?;
     claims::check_size(&mut tx, &row.payload, ErrorKind::InvalidMessage).await?;
-    let values = if tx.backend() == Backend::Postgres {
+    cluster::before_shared_write(&mut tx, table).await?;
+    let values = if floor::is_kept(&mut tx, table).await? {
         const { POSTGRES.get("new_row") }
     } else {
         const { SHARED.get("new_row") }

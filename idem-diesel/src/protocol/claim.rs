@@ -83,9 +83,12 @@ async fn claim_round(
     round: &[SameKey],
 ) -> Result<(), Error> {
     let table = spec.store.valid_table()?;
+    let layout = tx.layout(table).await?;
     for &SameKey { first, .. } in round {
         calls[first].retry(spec);
-        if let Err(error) = claims::check_size(tx, request(&calls[first]), ErrorKind::RequestTooLarge).await {
+        let fits = claims::check_size(tx, request(&calls[first]), ErrorKind::RequestTooLarge).await;
+        let scope = calls[first].record.as_ref().map_or("", |record| &record.address.scope);
+        if let Err(error) = fits.and_then(|()| claims::check_scope(layout, scope)) {
             calls[first].answer_with(Err(error));
             return tx.rollback().await;
         }

@@ -125,8 +125,10 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
         }
     }
     let table = spec.store.valid_table()?;
-    if calls.iter().any(|call| call.is_in_transaction() && call.has_given_key()) {
-        Box::pin(notes::note_downstream_keys(tx, table, &spec.name.text)).await?;
+    // One note is enough, and on Citus it goes to a worker that this transaction writes to anyway.
+    let giver = calls.iter().find(|call| call.is_in_transaction() && call.has_given_key());
+    if let Some(record) = giver.and_then(|call| call.record.as_ref()) {
+        Box::pin(notes::note_downstream_keys(tx, table, &spec.name.text, &record.address.scope)).await?;
     }
     records::release(tx, table, &released).await?;
     if let Some(last_write) = calls.iter().find_map(CallState::last_write) {

@@ -130,7 +130,7 @@ async fn record(
                 notes::note_deploy(tx, table, deploy).await?;
             }
             for operation in &unrecorded.with_downstream_keys {
-                notes::note_downstream_keys(tx, table, operation).await?;
+                notes::note_downstream_keys(tx, table, operation, "").await?;
             }
             Ok(())
         })

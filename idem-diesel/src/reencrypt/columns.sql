@@ -21,38 +21,40 @@ scope > $scope OR scope = $scope AND (operation > $operation OR operation = $ope
 $select version = 1 OR kind <> 'steps' AND substr(response, 2, 8) <> $secret OR substr(request, 3, 16) <> $secret_in_hex,
     scope, operation, idem_key, version, kind, fingerprint, response, /*! CAST( */ request /*! AS BINARY) */, 0, NULL, 0
 FROM $table WHERE scope = $scope AND operation = $operation AND idem_key = $id AND kind <> 'deleted' AND kind <> 'running'
-$for_update $skip_locked;
+${AND tenant = $tenant} $for_update $skip_locked;
 
 -- name: update_record
 UPDATE $table SET version = 2, fingerprint = $fingerprint, response = $response, request = $request
-WHERE scope = $scope AND operation = $operation AND idem_key = $id;
+WHERE scope = $scope AND operation = $operation AND idem_key = $id ${AND tenant = $tenant};
 
 -- name: page_arguments
-$select '', '', id, 0, version = 1 AND $includes_clear = 1 OR version = 2 AND substr(arguments, 2, 8) <> $secret
+$select scope, '', id, 0, version = 1 AND $includes_clear = 1 OR version = 2 AND substr(arguments, 2, 8) <> $secret
 FROM $idem_runs WHERE id > $id ORDER BY id LIMIT $limit;
 
 -- name: lock_arguments
-$select version, arguments, scope, operation, idem_key, '', '' FROM $idem_runs WHERE id = $id $for_update $skip_locked;
+$select version, arguments, scope, operation, idem_key, '', '' FROM $idem_runs WHERE id = $id ${AND tenant = $tenant}
+$for_update $skip_locked;
 
 -- name: update_arguments
-UPDATE $idem_runs SET version = 2, arguments = $stored WHERE id = $id;
+UPDATE $idem_runs SET version = 2, arguments = $stored WHERE id = $id ${AND tenant = $tenant};
 
 -- name: page_last_error
-$select '', '', id, 0,
+$select scope, '', id, 0,
     last_error_version = 1 AND $includes_clear = 1 OR last_error_version = 2 AND substr(last_error, 2, 8) <> $secret
 FROM $idem_runs WHERE id > $id ORDER BY id LIMIT $limit;
 
 -- name: lock_last_error
 $select last_error_version, last_error, NULL, NULL, NULL, '', '' FROM $idem_runs
-WHERE id = $id AND last_error IS NOT NULL $for_update $skip_locked;
+WHERE id = $id AND last_error IS NOT NULL ${AND tenant = $tenant} $for_update $skip_locked;
 
 -- name: update_last_error
-UPDATE $idem_runs SET last_error_version = 2, last_error = $stored WHERE id = $id;
+UPDATE $idem_runs SET last_error_version = 2, last_error = $stored WHERE id = $id ${AND tenant = $tenant};
 
 -- name: page_step
 -- With one of the next two.
-$select '', '', run_id, position, version = 1 AND $includes_clear = 1 OR version = 2 AND substr(content, 2, 8) <> $secret
-FROM $idem_steps WHERE $statement ORDER BY run_id, position LIMIT $limit;
+$select COALESCE((SELECT scope FROM $idem_runs WHERE id = steps.run_id ${AND tenant = steps.tenant}), ''), '', run_id, position,
+    version = 1 AND $includes_clear = 1 OR version = 2 AND substr(content, 2, 8) <> $secret
+FROM $idem_steps AS steps WHERE $statement ORDER BY run_id, position LIMIT $limit;
 
 -- name: after_step
 (run_id, position) > ($id, $position);
@@ -61,12 +63,13 @@ FROM $idem_steps WHERE $statement ORDER BY run_id, position LIMIT $limit;
 run_id > $id OR run_id = $id AND position > $position;
 
 -- name: lock_step
-$select version, content, (SELECT scope FROM $idem_runs WHERE id = $id), (SELECT operation FROM $idem_runs WHERE id = $id),
-    (SELECT idem_key FROM $idem_runs WHERE id = $id), name, kind
-FROM $idem_steps WHERE run_id = $id AND position = $position $for_update $skip_locked;
+$select version, content, (SELECT scope FROM $idem_runs WHERE id = $id ${AND tenant = $tenant}),
+    (SELECT operation FROM $idem_runs WHERE id = $id ${AND tenant = $tenant}),
+    (SELECT idem_key FROM $idem_runs WHERE id = $id ${AND tenant = $tenant}), name, kind
+FROM $idem_steps WHERE run_id = $id AND position = $position ${AND tenant = $tenant} $for_update $skip_locked;
 
 -- name: update_step
-UPDATE $idem_steps SET version = 2, content = $stored WHERE run_id = $id AND position = $position;
+UPDATE $idem_steps SET version = 2, content = $stored WHERE run_id = $id AND position = $position ${AND tenant = $tenant};
 
 -- name: page_signal
 $select '', '', signal_key, 0, version = 1 AND $includes_clear = 1 OR version = 2 AND substr(payload, 2, 8) <> $secret

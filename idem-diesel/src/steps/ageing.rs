@@ -6,8 +6,17 @@ use super::take;
 use super::waits::Wait;
 use crate::driver::statement::Statement;
 use crate::error::Error;
+use crate::keys::params::RunKey;
+use crate::keys::rows::row;
 use crate::store::Store;
 use crate::transaction::state::Transaction;
+
+row! {
+    struct Waiting {
+        id: String,
+        scope: String,
+    }
+}
 
 pub(crate) async fn age(tx: &mut Transaction<'_>, store: &Store, micros: i64) -> Result<(), Error> {
     let table = store.valid_table()?;
@@ -19,10 +28,12 @@ pub(crate) async fn age(tx: &mut Transaction<'_>, store: &Store, micros: i64) ->
         tx.execute(Statement::on(table, sql).int("age", micros)).await?;
     }
     // A wait's deadline is in its step, which may be encrypted.
-    for id in tx.load::<String>(Statement::on(table, const { WAITS.get("runs_with_waits") })).await? {
-        let Some(run) = take::read(tx, table, &id).await? else { continue };
+    for Waiting { id, scope } in tx.load(Statement::on(table, const { WAITS.get("runs_with_waits") })).await?
+    {
+        let key = RunKey { id: &id, scope: &scope };
+        let Some(run) = take::read(tx, table, key).await? else { continue };
         let address = run.address();
-        for step in take::steps_of(tx, table, &id).await? {
+        for step in take::steps_of(tx, table, key).await? {
             if StepKind::from_word(&step.kind) != StepKind::Wait {
                 continue;
             }
@@ -35,9 +46,7 @@ pub(crate) async fn age(tx: &mut Transaction<'_>, store: &Store, micros: i64) ->
                 &id,
                 &store.encryption,
             )?;
-            let rewrite = Statement::on(table, const { WAITS.get("rewrite_step") })
-                .text("run", &*id)
-                .int("position", row.position);
+            let rewrite = key.bind(table, const { WAITS.get("rewrite_step") }).int("position", row.position);
             tx.execute(rewrite.int("version", row.version).bytes("content", Some(&row.content))).await?;
         }
     }

@@ -66,6 +66,7 @@ pub(super) struct Shared {
 row! {
     struct DueRun {
         id: String,
+        scope: String,
         has_crashed: bool,
         attempts: i64,
         until_due: i64,
@@ -222,7 +223,7 @@ impl Completing {
             }
             let is_alone = due.has_crashed && (due.attempts >= 2 || attempts.are_used_up(due.attempts + 1));
             match shared.jobs.place(&function.operation, is_alone, concurrency) {
-                Place::Free if self.start_job(pool, function, &due.id, is_alone, counts).await? => {
+                Place::Free if self.start_job(pool, function, &due, is_alone, counts).await? => {
                     *started = Started { next: Some(Duration::ZERO), has_more: true };
                 }
                 // A caller's retry may have the run's lock for a moment.
@@ -273,21 +274,21 @@ impl Completing {
         &mut self,
         pool: &dyn DynPool,
         function: &Function,
-        id: &str,
+        due: &DueRun,
         is_alone: bool,
         counts: &mut Completed,
     ) -> Result<bool, Error> {
         let store = &self.assignment.store;
         let limits = self.shared.limits.attempts;
         let owner = random::positive().map_err(Error::of)?;
+        let ownership = Ownership { run: due.id.clone(), scope: due.scope.clone(), owner };
         let taken = pool
-            .in_own(store.limits().busy_timeout, |tx, _| Box::pin(take_due(tx, store, limits, id, owner)));
+            .in_own(store.limits().busy_timeout, |tx, _| Box::pin(take_due(tx, store, limits, &ownership)));
         let (run, handover, cause) = match taken.await? {
             Take::Taken { run, handover, cause } => (run, handover, cause),
             Take::NotDue => return Ok(false),
             Take::DeletedOrphan => return Ok(true),
         };
-        let ownership = Ownership { run: run.id.clone(), owner };
         let attempts = run.attempts + 1;
         let call = match run.decrypt_arguments(&store.encryption) {
             _ if limits.are_used_up(run.attempts) => Err((None, Some(ParkReason::TooManyAttempts))),
@@ -344,21 +345,21 @@ async fn take_due(
     tx: &mut Transaction<'_>,
     store: &Store,
     limits: Attempts,
-    id: &str,
-    owner: i64,
+    ownership: &Ownership,
 ) -> Result<Take, Error> {
+    let id = &*ownership.run;
     let table = store.valid_table()?;
-    let Some(run) = take::try_lock(tx, table, id).await?.filter(RunRow::is_due) else {
+    let Some(run) = take::try_lock(tx, table, ownership.key()).await?.filter(RunRow::is_due) else {
         return Ok(Take::NotDue);
     };
     let address = run.address();
     let record = records::lookup(tx, table, &address).await?;
     // SQL of an operator may have deleted the key without its run.
     let Some(record) = record.filter(|record| record.run_id().as_deref() == Some(id)) else {
-        return records::delete_run(tx, table, id, None).await.map(|_| Take::DeletedOrphan);
+        return records::delete_run(tx, table, ownership.key(), None).await.map(|_| Take::DeletedOrphan);
     };
     let attempts = run.attempts + i64::from(!limits.are_used_up(run.attempts));
-    let taken = take::take(tx, table, &run, owner, duration(run.lease), attempts).await?;
+    let taken = take::take(tx, table, &run, ownership.owner, duration(run.lease), attempts).await?;
     let trace = taken.steps.iter().find(|step| step.kind == StepRow::TRACE);
     let cause = trace
         .and_then(|step| String::from_utf8(step.clone().decrypt(&address, id, &store.encryption).ok()?).ok());

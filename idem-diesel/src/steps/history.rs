@@ -16,6 +16,7 @@ use super::take::steps_of;
 use crate::admin::records::Record;
 use crate::error::Error;
 use crate::keys::claims;
+use crate::keys::params::RunKey;
 use crate::store::Store;
 use crate::transaction::state::Transaction;
 
@@ -53,7 +54,7 @@ pub(super) async fn finished_record<'a>(
     let request = &store.encryption.decrypt_text(record.version, place, stored.clone()).map_err(Error::of)?;
     let column = tx.run_alone(store.limits().busy_timeout, |tx, _| {
         Box::pin(async move {
-            let mut rows = steps_of(tx, table, run).await?;
+            let mut rows = steps_of(tx, table, RunKey { id: run, scope: &address.scope }).await?;
             let last = rows.last().map(|row| row.position);
             rows.extend(unsaved.iter().filter(|row| Some(row.position) > last).cloned());
             let column = after_request(tx, store, request, address, run, &rows).await?;

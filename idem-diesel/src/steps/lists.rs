@@ -154,7 +154,7 @@ async fn load_runs(
         Box::pin(async move {
             let mut runs = Vec::new();
             for run in tx.load::<OpenRow>(query.clone()).await? {
-                let steps = steps_of(tx, table, &run.id).await?;
+                let steps = steps_of(tx, table, run.run_key()).await?;
                 runs.push(Run::new(run, &steps, store));
             }
             tx.end_implicit().await.map(|()| runs)

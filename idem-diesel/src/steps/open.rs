@@ -131,7 +131,7 @@ impl<'a> Attempt<'a> {
             spec,
             pool,
             release_on_drop,
-            ownership: Ownership { run, owner },
+            ownership: Ownership { run, scope: record.address.scope.clone(), owner },
             state: State::new(NewRun {
                 address: record.address.clone(),
                 ttl: record.ttl,
@@ -218,29 +218,34 @@ impl<'a> Attempt<'a> {
 
     async fn take_over(&self) -> Result<Option<Taken>, Error> {
         let store = &self.spec.store;
-        let Ownership { run, owner } = &self.ownership;
+        let ownership = &self.ownership;
         let lease = self.lease();
         let table = store.valid_table()?;
         let address = &self.record.address;
         let take = self.pool.in_own(store.limits().busy_timeout, |tx, _| {
             Box::pin(async move {
-                let Some(run) = take::try_lock(tx, table, run).await? else { return Ok(None) };
+                let Some(run) = take::try_lock(tx, table, ownership.key()).await? else { return Ok(None) };
                 match &run.parked {
                     _ if run.address() != *address => Err(Error::of(ErrorKind::RecordAltered)),
                     Some(reason) => Err(parked_error(reason)),
                     None if run.is_running() => Ok(None),
                     None if run.is_waiting
                         && !run.is_due()
-                        && !waits::is_signalled(tx, table, &run.id).await? =>
+                        && !waits::is_signalled(tx, table, ownership.key()).await? =>
                     {
                         Err(Error::of(ErrorKind::RunWaiting))
                     }
                     // A caller's retry counts as an attempt only after a crash.
-                    None => {
-                        take::take(tx, table, &run, *owner, lease, run.attempts + i64::from(run.has_owner))
-                            .await
-                            .map(Some)
-                    }
+                    None => take::take(
+                        tx,
+                        table,
+                        &run,
+                        ownership.owner,
+                        lease,
+                        run.attempts + i64::from(run.has_owner),
+                    )
+                    .await
+                    .map(Some),
                 }
             })
         });

@@ -6,8 +6,11 @@ $select id, scope, operation, idem_key, created_at, ttl, owner IS NOT NULL, due_
     last_error_version, last_error, version, arguments
 FROM $idem_runs $statement;
 
+-- name: scope
+$select scope FROM $idem_runs WHERE id = $run;
+
 -- name: locked
-WHERE id = $run $for_update;
+WHERE id = $run ${AND tenant = $tenant} $for_update;
 
 -- name: with_ids
 WHERE id $ids ORDER BY id LIMIT $limit;
@@ -32,8 +35,8 @@ WHERE operation = $operation AND due_at IS NULL ORDER BY due_at LIMIT $limit;
 -- name: make_due
 -- Without an owner, whatever an executor whose lease has lapsed still writes is refused.
 UPDATE $idem_runs
-SET owner = NULL, due_at = $now, called_at = CASE WHEN $resends = 1 THEN $now ELSE called_at END, attempts = 0, parked = NULL
-WHERE id = $run;
+SET owner = NULL, due_at = $now, called_at = called_at + $resends * ($now - called_at), attempts = 0, parked = NULL
+WHERE id = $run ${AND tenant = $tenant};
 
 -- name: signal
 $select created_at, expires_at, version, payload FROM $idem_signals WHERE signal_key = $signal;
@@ -44,5 +47,5 @@ $select count(*), count(*), $now - min(created_at) FROM (SELECT created_at FROM 
 -- name: count_late_signals
 $select count(*), count(since), $now - min(since) FROM (
     SELECT (SELECT created_at FROM $idem_signals AS signals WHERE signals.signal_key = waits.signal_key) AS since
-    FROM $idem_waits AS waits WHERE state = 2 ORDER BY signal_key LIMIT $limit
+    FROM (SELECT signal_key FROM $idem_waits WHERE state = 2 ORDER BY signal_key LIMIT $limit) AS waits
 ) AS sample;

@@ -16,7 +16,8 @@ use super::take;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
-use crate::keys::{notes, records};
+use crate::keys::params::RunKey;
+use crate::keys::records;
 use crate::protocol::name;
 use crate::transaction::state::Transaction;
 use crate::worker::signal::lock;
@@ -53,7 +54,7 @@ pub(super) async fn check(tx: &mut Transaction<'_>, table: &Table, record: &NewR
             && found.created_at <= than
             && let Ok(Some(Stored { kind: RecordKind::Steps, response })) = former.replay(found.into_found(), false)
             // A run that is running may be another service's, which has called this one.
-            && take::read(tx, table, &String::from_utf8_lossy(&response)).await?.is_some_and(|run| !run.is_running())
+            && take::read(tx, table, RunKey { id: &String::from_utf8_lossy(&response), scope: &record.address.scope }).await?.is_some_and(|run| !run.is_running())
         {
             let detail = format!(
                 "this key has an open run under another name; if the operation was renamed, write `name = {:?}`; if it \
@@ -72,9 +73,7 @@ async fn earlier(tx: &mut Transaction<'_>, table: &Table, operation: &str) -> Re
         return Ok(earlier.clone());
     }
     note_known(operation);
-    // An operation's first run leaves this note.
-    let first_run =
-        records::lookup(tx, table, &notes::run_note(operation)).await?.map(|note| note.created_at);
+    let first_run = records::first_run_at(tx, table, operation).await?;
     let than = first_run.unwrap_or(i64::MAX);
     let query = Statement::on(table, const { SHARED.get("operations_open_before") });
     let operations = tx.load(query.text("operation", operation).int("time", than)).await?;

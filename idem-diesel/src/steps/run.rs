@@ -11,6 +11,7 @@ use super::rows::{ParkReason, StepKind, StepRow};
 use super::selection;
 use crate::admin::state::State;
 use crate::error::Error;
+use crate::keys::params::RunKey;
 use crate::keys::rows::{row, time};
 use crate::keys::sql_file::SqlFile;
 use crate::store::Store;
@@ -41,6 +42,10 @@ row! {
 impl OpenRow {
     pub(super) fn address(&self) -> Address {
         Address { scope: self.scope.clone(), operation: self.operation.clone(), key: self.key.clone() }
+    }
+
+    pub(super) fn run_key(&self) -> RunKey<'_> {
+        RunKey { id: &self.id, scope: &self.scope }
     }
 
     pub(super) fn state(&self) -> State {

@@ -11,11 +11,12 @@ use super::run::{OpenRow, SQL};
 use super::take::steps_of;
 use super::waits;
 use super::writes::insert_steps;
+use crate::admin::counts::load_alone;
 use crate::admin::state::State;
 use crate::admin::{clean_id, rewrite};
 use crate::driver::statement::Statement;
 use crate::error::Error;
-use crate::keys::params::bind_address;
+use crate::keys::params::{RunKey, bind_address};
 use crate::keys::records;
 use crate::store::Store;
 use crate::transaction::state::Transaction;
@@ -65,10 +66,13 @@ fn encode<T: Serialize + ?Sized>(answer: &T, store: &Store) -> Result<Vec<u8>, E
 async fn settle(mut tx: Transaction<'_>, store: &Store, id: &str, act: &Act) -> Result<bool, Error> {
     let table = store.valid_table()?;
     let id = &*clean_id(id);
+    let find = Statement::on(table, const { SQL.get("scope") }).text("run", id);
+    let Some(scope) = load_alone::<String>(&mut tx, store, find).await?.pop() else { return Ok(false) };
+    let key = RunKey { id, scope: &scope };
     let settled = tx.run_in_own(store.limits().busy_timeout, |tx, _| {
         Box::pin(async move {
-            let lock = Statement::on(table, const { SQL.get("locked") }).within(const { SQL.get("runs") });
-            let Some(run) = tx.load_first::<OpenRow>(lock.text("run", id)).await? else { return Ok(false) };
+            let lock = key.bind(table, const { SQL.get("locked") }).within(const { SQL.get("runs") });
+            let Some(run) = tx.load_first::<OpenRow>(lock).await? else { return Ok(false) };
             if run.state() == State::Running {
                 return Err(Error::of(ErrorKind::RunRunning));
             }
@@ -79,7 +83,7 @@ async fn settle(mut tx: Transaction<'_>, store: &Store, id: &str, act: &Act) -> 
                 Act::Resolve(kind, json) => add_answer(tx, store, &run, *kind, json).await?,
                 Act::GiveUp => return end_unfinished(tx, store, &run).await.map(|()| true),
             }
-            let make_due = Statement::on(table, const { SQL.get("make_due") }).text("run", id);
+            let make_due = key.bind(table, const { SQL.get("make_due") });
             tx.execute(make_due.bool("resends", matches!(act, Act::Resend))).await.map(|_| true)
         })
     });
@@ -95,7 +99,7 @@ async fn add_answer(
     json: &[u8],
 ) -> Result<(), Error> {
     let table = store.valid_table()?;
-    let steps = steps_of(tx, table, &run.id).await?;
+    let steps = steps_of(tx, table, run.run_key()).await?;
     let is_request = |step: &StepRow| StepKind::from_word(&step.kind) == StepKind::Request;
     let is_replaceable = |last: &StepRow| {
         run.parked() == Some(ParkReason::StepUndecodable)
@@ -109,15 +113,15 @@ async fn add_answer(
 
     let place = (last.position + 1, &*last.name, kind.word());
     let answer = StepRow::encrypt(place, json.into(), address, &run.id, &store.encryption)?;
-    insert_steps(tx, table, &run.id, &[answer]).await
+    insert_steps(tx, table, run.run_key(), &[answer]).await
 }
 
 async fn end_unfinished(tx: &mut Transaction<'_>, store: &Store, run: &OpenRow) -> Result<(), Error> {
     let table = store.valid_table()?;
     let address = &run.address();
-    let steps = steps_of(tx, table, &run.id).await?;
-    waits::end_all(tx, table, &run.id).await?;
-    records::delete_run(tx, table, &run.id, None).await?;
+    let steps = steps_of(tx, table, run.run_key()).await?;
+    waits::end_all(tx, table, run.run_key()).await?;
+    records::delete_run(tx, table, run.run_key(), None).await?;
     let Some(mut row) = records::lookup(tx, table, address).await? else { return Ok(()) };
 
     let needs_secret = |cause: Cause| match cause.kind {

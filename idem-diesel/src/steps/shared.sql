@@ -3,36 +3,40 @@
 -- `due_at` is when the completer may take a run: the end of its lease, or of its pause. A parked run has none.
 -- A waiting run has the owner 0, and 2^62 added to its `due_at`. Earlier releases so take it to be running, and leave it alone.
 -- Whoever changes a run or its steps locks the run's row first.
+--
+-- Citus refuses `$now` inside a `CASE` or a `COALESCE` of a write, so those multiply by 0 or 1.
 
 -- name: insert_run
-INSERT INTO $idem_runs (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments)
-VALUES ($run, $scope, $operation, $key, $now, $run_ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments);
+INSERT INTO $idem_runs (id, scope, operation, idem_key, created_at, ttl, owner, lease, due_at, called_at, attempts, version, arguments
+    ${, tenant})
+VALUES ($run, $scope, $operation, $key, $now, $run_ttl, $owner, $lease, $now + $lease, $now, 0, $version, $arguments
+    ${, $tenant});
 
 -- name: renew
 -- This is the check of ownership too. Progress starts the count of attempts again, at the one that is under way.
 UPDATE $idem_runs
-SET lease = $lease, due_at = $now + $lease, called_at = CASE WHEN $has_request = 1 THEN $now ELSE called_at END,
+SET lease = $lease, due_at = $now + $lease, called_at = called_at + $has_request * ($now - called_at),
     attempts = CASE WHEN $has_progress = 1 AND attempts > 1 THEN 1 ELSE attempts END
-WHERE id = $run AND owner = $owner;
+WHERE id = $run AND owner = $owner ${AND tenant = $tenant};
 
 -- name: insert_step
-INSERT INTO $idem_steps (run_id, position, name, kind, version, content)
-VALUES ($run, $position, $name, $kind, $version, $content);
+INSERT INTO $idem_steps (run_id, position, name, kind, version, content${, tenant})
+VALUES ($run, $position, $name, $kind, $version, $content${, $tenant});
 
 -- name: count_steps
-$select count(*) FROM $idem_steps WHERE run_id = $run AND position >= 0;
+$select count(*) FROM $idem_steps WHERE run_id = $run AND position >= 0 ${AND tenant = $tenant};
 
 -- name: steps
 $select position, name, kind, version, content FROM $idem_steps
-WHERE run_id = $run AND position > $after ORDER BY position LIMIT $limit;
+WHERE run_id = $run AND position > $after ${AND tenant = $tenant} ORDER BY position LIMIT $limit;
 
 -- name: release
--- An attempt that ends in waiting is not counted.
+-- An attempt that ends in waiting is not counted. `$due_at` may count from now.
 UPDATE $idem_runs SET owner = CASE WHEN $is_waiting = 1 THEN 0 END, parked = $parked,
-    due_at = COALESCE($until, $now + $pause) + $is_waiting * 4611686018427387904,
+    due_at = $due_at + $is_from_now * $now + $is_waiting * 4611686018427387904,
     attempts = CASE WHEN $has_progress = 1 AND attempts > 1 THEN 1 - $is_waiting WHEN attempts > 0 THEN attempts - $is_waiting ELSE 0 END,
     last_error_version = COALESCE($last_error_version, last_error_version), last_error = COALESCE($last_error, last_error)
-WHERE id = $run AND owner = $owner;
+WHERE id = $run AND owner = $owner ${AND tenant = $tenant};
 
 -- name: runs
 -- The next two statements each go in place of the last word.
@@ -41,20 +45,20 @@ $select id, scope, operation, idem_key, owner <> 0, owner = 0, lease, due_at % 4
 FROM $idem_runs $statement;
 
 -- name: by_id
-WHERE id = $run;
+WHERE id = $run ${AND tenant = $tenant};
 
 -- name: unless_locked
-WHERE id = $run $for_update $skip_locked;
+WHERE id = $run ${AND tenant = $tenant} $for_update $skip_locked;
 
 -- name: take
-UPDATE $idem_runs SET owner = $owner, lease = $lease, due_at = $now + $lease, attempts = $attempts WHERE id = $run;
+UPDATE $idem_runs SET owner = $owner, lease = $lease, due_at = $now + $lease, attempts = $attempts WHERE id = $run ${AND tenant = $tenant};
 
 -- name: due
-$select id, owner <> 0, attempts, due_at % 4611686018427387904 - $now FROM (
-    SELECT * FROM (SELECT id, owner, attempts, due_at FROM $idem_runs
+$select id, scope, owner <> 0, attempts, due_at % 4611686018427387904 - $now FROM (
+    SELECT * FROM (SELECT id, scope, owner, attempts, due_at FROM $idem_runs
         WHERE operation = $operation AND due_at <= $now + $within ORDER BY due_at LIMIT $limit) AS active
     UNION ALL
-    SELECT * FROM (SELECT id, owner, attempts, due_at FROM $idem_runs
+    SELECT * FROM (SELECT id, scope, owner, attempts, due_at FROM $idem_runs
         WHERE operation = $operation AND due_at BETWEEN 4611686018427387904 AND 4611686018427387904 + $now + $within
         ORDER BY due_at LIMIT $limit) AS waiting
 ) AS due;

@@ -15,8 +15,8 @@ use crate::call_store;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
-use crate::keys::claims;
 use crate::keys::rows::{row, time};
+use crate::keys::{claims, cluster};
 use crate::store::Store;
 use crate::store_functions::store_functions;
 use crate::transaction::state::Transaction;
@@ -132,7 +132,7 @@ async fn send<K: Serialize + ?Sized, P: Serialize + ?Sized>(
 ) -> Result<bool, Error> {
     tx.read_outer_depth().await?;
     let store = &*call_store::find(store, tx.connection_address());
-    let key = signal_key(key)?;
+    let key = &*signal_key(key)?;
     let json = value::encode(&payload, store.limits().max_stored_bytes).map_err(|cause| {
         let kind = if cause.kind == ErrorKind::ResponseTooLarge {
             ErrorKind::RequestTooLarge
@@ -141,16 +141,6 @@ async fn send<K: Serialize + ?Sized, P: Serialize + ?Sized>(
         };
         Error::of(Cause::new(kind, "it is a signal's payload"))
     })?;
-    insert(tx, store, &key, json, options).await
-}
-
-async fn insert(
-    mut tx: Transaction<'_>,
-    store: &Store,
-    key: &str,
-    json: Vec<u8>,
-    options: SignalOptions,
-) -> Result<bool, Error> {
     if value::is_too_deep(&json) {
         return Err(Error::of(Cause::new(ErrorKind::TooDeep, "it is a signal's payload")));
     }
@@ -179,8 +169,9 @@ async fn write<'a>(
     key: &str,
     row: &(dyn Fn(&'static str) -> Statement<'a> + Sync),
 ) -> Result<bool, Error> {
+    cluster::before_shared_write(tx, table).await?;
     // If a caller carries on after an error here, a wake without its signal does no harm.
-    waits::insert_wake(tx, table, key).await?;
+    waits::insert_wake(tx, table, key, "").await?;
     if tx.execute(row(const { WAITS.get("insert_signal") })).await? == 1 {
         return Ok(true);
     }

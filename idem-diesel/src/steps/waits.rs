@@ -13,6 +13,7 @@ use crate::driver::fragment::Among;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
+use crate::keys::params::RunKey;
 use crate::keys::rows::row;
 use crate::transaction::state::Transaction;
 
@@ -73,10 +74,18 @@ pub(super) fn signal_key(key: &(impl Serialize + ?Sized)) -> Result<String, Erro
     key.map_err(|kind| Error::of(Cause::new(kind, "it is a signal's key")))
 }
 
-pub(super) async fn insert_wake(tx: &mut Transaction<'_>, table: &Table, signal: &str) -> Result<(), Error> {
+/// The wake goes to the tenant of `scope`.
+pub(super) async fn insert_wake(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    signal: &str,
+    scope: &str,
+) -> Result<(), Error> {
     let id = random::positive().map_err(Error::of)?;
-    let insert =
-        Statement::on(table, const { WAITS.get("insert_wake") }).int("id", id).text("signal", signal);
+    let insert = Statement::on(table, const { WAITS.get("insert_wake") })
+        .int("id", id)
+        .text("signal", signal)
+        .text("scope", scope);
     tx.execute(insert).await.map(drop)
 }
 
@@ -90,21 +99,20 @@ pub(super) async fn write(
     state: WaitState,
 ) -> Result<(), Error> {
     let Some(signal) = wait.signal.as_deref() else { return Ok(()) };
-    let bind = |sql| Statement::on(table, sql).text("run", run).text("signal", signal);
+    let bind = |sql| RunKey { id: run, scope: &address.scope }.bind(table, sql).text("signal", signal);
     tx.execute(bind(const { WAITS.get("delete_wait") })).await?;
     let insert = bind(const { WAITS.get("insert_wait") })
         .int("state", state as i64)
         .int("began_at", wait.since)
-        .text("scope", &*address.scope)
         .text("operation", &*address.operation)
         .text("key", &*address.key);
     tx.execute(insert).await?;
-    insert_wake(tx, table, signal).await
+    insert_wake(tx, table, signal, &address.scope).await
 }
 
 /// Ends the open waits of a run that is given up, so that a signal for one is listed as late.
-pub(super) async fn end_all(tx: &mut Transaction<'_>, table: &Table, run: &str) -> Result<(), Error> {
-    let bind = |sql| Statement::on(table, sql).text("run", run);
+pub(super) async fn end_all(tx: &mut Transaction<'_>, table: &Table, run: RunKey<'_>) -> Result<(), Error> {
+    let bind = |sql| run.bind(table, sql);
     // A program whose runs never wait need not have the table.
     if tx.load_first::<()>(bind(const { WAITS.get("has_wait") })).await?.is_some() {
         tx.execute(bind(const { WAITS.get("end_waits") })).await?;
@@ -113,9 +121,13 @@ pub(super) async fn end_all(tx: &mut Transaction<'_>, table: &Table, run: &str) 
 }
 
 /// Whether a signal has come for the run that no completer has seen yet.
-pub(super) async fn is_signalled(tx: &mut Transaction<'_>, table: &Table, run: &str) -> Result<bool, Error> {
-    let query = Statement::on(table, const { WAITS.get("of_run") }).within(const { WAITS.get("signalled") });
-    Ok(tx.load_first::<()>(query.text("run", run).int("limit", 1)).await?.is_some())
+pub(super) async fn is_signalled(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: RunKey<'_>,
+) -> Result<bool, Error> {
+    let query = run.bind(table, const { WAITS.get("of_run") }).within(const { WAITS.get("signalled") });
+    Ok(tx.load_first::<()>(query.int("limit", 1)).await?.is_some())
 }
 
 row! {

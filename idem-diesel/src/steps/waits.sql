@@ -1,7 +1,9 @@
 -- The statements on signals, and on the runs that wait for them. `waits.rs` explains the tables.
+--
+-- With tenants, the signals are on the coordinator. `OFFSET 0` has Citus bring the waits there, and not all signals to the workers.
 
 -- name: insert_wake
-INSERT INTO $idem_wakes (id, signal_key) VALUES ($id, $signal);
+INSERT INTO $idem_wakes (id, signal_key${, tenant}) VALUES ($id, $signal${, $tenant});
 
 -- name: insert_signal
 -- Only MySQL and MariaDB run what is in the comment.
@@ -10,9 +12,8 @@ VALUES ($signal, $scope, $now, $now + $ttl, $version, $payload) $unless_conflict
 
 -- name: is_expired
 -- One that a run has yet to read still stands.
-$select 1 FROM $idem_signals AS signals WHERE signal_key = $signal AND expires_at <= $now AND NOT EXISTS (
-    SELECT 1 FROM $idem_waits AS waits WHERE state IN (0, 3) AND waits.signal_key = $signal AND began_at < expires_at
-);
+$select 1 FROM $idem_signals WHERE signal_key = $signal AND expires_at <= $now
+    AND expires_at <= COALESCE((SELECT min(began_at) FROM $idem_waits WHERE state IN (0, 3) AND signal_key = $signal), expires_at);
 
 -- name: replace_expired
 UPDATE $idem_signals SET scope = $scope, created_at = $now, expires_at = $now + $ttl, version = $version, payload = $payload
@@ -30,29 +31,31 @@ DELETE FROM $idem_signals WHERE signal_key = $signal;
 DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_waits WHERE state = 2 AND signal_key = $signal;
 
 -- name: delete_wait
-DELETE FROM $idem_waits WHERE run_id = $run AND signal_key = $signal;
+DELETE FROM $idem_waits WHERE run_id = $run AND signal_key = $signal ${AND tenant = $tenant};
 
 -- name: insert_wait
-INSERT INTO $idem_waits (run_id, signal_key, state, began_at, scope, operation, idem_key)
-VALUES ($run, $signal, $state, $began_at, $scope, $operation, $key);
+INSERT INTO $idem_waits (run_id, signal_key, state, began_at, scope, operation, idem_key${, tenant})
+VALUES ($run, $signal, $state, $began_at, $scope, $operation, $key${, $tenant});
 
 -- name: has_wait
-$select 1 FROM $idem_steps WHERE run_id = $run AND kind = 'wait' LIMIT 1;
+$select 1 FROM $idem_steps WHERE run_id = $run AND kind = 'wait' ${AND tenant = $tenant} LIMIT 1;
 
 -- name: end_waits
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_waits SET state = 1 WHERE run_id = $run AND state = 0;
+UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_waits SET state = 1 WHERE run_id = $run AND state = 0 ${AND tenant = $tenant};
 
 -- name: signalled
 -- The waits that a signal counts for, with one of the next two.
-$select run_id, waits.signal_key, state FROM $idem_waits AS waits JOIN $idem_signals AS signals ON signals.signal_key = waits.signal_key
-WHERE (expires_at IS NULL OR expires_at > began_at) $statement LIMIT $limit;
+$select run_id, waits.signal_key, state
+FROM (SELECT run_id, signal_key, state, began_at FROM $idem_waits WHERE $statement ${OFFSET 0}) AS waits
+JOIN $idem_signals AS signals ON signals.signal_key = waits.signal_key
+WHERE expires_at IS NULL OR expires_at > began_at LIMIT $limit;
 
 -- name: of_run
-AND run_id = $run AND state = 0;
+run_id = $run AND state = 0 ${AND tenant = $tenant};
 
 -- name: with_keys
-AND state IN (0, 1) AND waits.signal_key $signals;
+state IN (0, 1) AND signal_key $signals;
 
 -- name: wakes
 $select id, signal_key FROM $idem_wakes ORDER BY id LIMIT $limit;
@@ -82,17 +85,19 @@ $select late.* FROM (SELECT * FROM ($statement AND state = 2 ORDER BY waits.sign
 
 -- name: signalled_after
 SELECT waits.signal_key, run_id, waits.scope, operation, idem_key, created_at, expires_at, version, payload
-FROM $idem_waits AS waits JOIN $idem_signals AS signals ON signals.signal_key = waits.signal_key
+FROM (SELECT * FROM $idem_waits ${WHERE state IN (1, 2) OFFSET 0}) AS waits
+JOIN $idem_signals AS signals ON signals.signal_key = waits.signal_key
 WHERE (expires_at IS NULL OR expires_at > began_at) AND waits.signal_key >= $signal AND (waits.signal_key > $signal OR run_id > $run);
 
 -- name: count_late
-$select count(*) FROM $idem_waits WHERE state = 2 AND signal_key IN (SELECT signal_key FROM $idem_signals);
+$select count(*) FROM (SELECT signal_key FROM $idem_waits WHERE state = 2 ${OFFSET 0}) AS waits
+WHERE signal_key IN (SELECT signal_key FROM $idem_signals);
 
 -- name: count_signals_with_other_secrets
 $select count(*) FROM $idem_signals WHERE version = 2 AND substr(payload, 2, 8) <> $secret;
 
 -- name: runs_with_waits
-$select run_id FROM $idem_steps WHERE kind = 'wait' GROUP BY run_id;
+$select id, scope FROM $idem_runs WHERE id IN (SELECT run_id FROM $idem_steps WHERE kind = 'wait');
 
 -- name: age_runs
 UPDATE $idem_runs SET created_at = created_at - $age, called_at = called_at - $age,
@@ -106,4 +111,4 @@ UPDATE $idem_signals SET created_at = created_at - $age, expires_at = expires_at
 UPDATE $idem_waits SET began_at = began_at - $age WHERE run_id > '';
 
 -- name: rewrite_step
-UPDATE $idem_steps SET version = $version, content = $content WHERE run_id = $run AND position = $position;
+UPDATE $idem_steps SET version = $version, content = $content WHERE run_id = $run AND position = $position ${AND tenant = $tenant};

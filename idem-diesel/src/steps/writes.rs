@@ -17,7 +17,7 @@ use crate::driver::interface::BoxFuture;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
 use crate::error::Error;
-use crate::keys::params::{StoreParams, bind_address};
+use crate::keys::params::{RunKey, StoreParams, bind_address};
 use crate::keys::postgres::{bind_store, is_division_by_zero};
 use crate::keys::{claims, notes, records};
 use crate::protocol::call::LastWrite;
@@ -28,12 +28,17 @@ use crate::transaction::state::Transaction;
 #[derive(Clone)]
 pub(super) struct Ownership {
     pub(super) run: String,
+    pub(super) scope: String,
     pub(super) owner: i64,
 }
 
 impl Ownership {
+    pub(super) fn key(&self) -> RunKey<'_> {
+        RunKey { id: &self.run, scope: &self.scope }
+    }
+
     pub(super) fn bind(&self, table: &Table, sql: &'static str) -> Statement<'_> {
-        Statement::on(table, sql).text("run", &*self.run).int("owner", self.owner)
+        self.key().bind(table, sql).int("owner", self.owner)
     }
 }
 
@@ -61,7 +66,7 @@ impl Save {
     /// Saves in a transaction that does nothing else. The run must exist.
     pub(super) async fn commit_alone(&self, mut tx: Transaction<'_>) -> Result<(), Error> {
         let busy_timeout = self.store.limits().busy_timeout;
-        if tx.backend() == Backend::Postgres {
+        if tx.is_one_postgres(self.store.valid_table()?).await? {
             return tx.run_alone(busy_timeout, |tx, _| Box::pin(self.write_in_one_statement(tx))).await;
         }
         tx.run_in_own(busy_timeout, |tx, _| Box::pin(self.write_in_turn(tx))).await
@@ -91,11 +96,11 @@ impl Save {
         let mut sql = const { SHARED.get("renew") };
         if let Some(run) = &self.new_run {
             claims::check_size(tx, &run.arguments, ErrorKind::RequestTooLarge).await?;
-            notes::note_run(tx, table, &run.address.operation).await?;
+            notes::note_run(tx, table, &run.address).await?;
             sql = const { SHARED.get("insert_run") };
         }
         require_owner(tx.execute(self.bind(Statement::on(table, sql))).await? == 1)?;
-        insert_steps(tx, table, &self.ownership.run, &self.steps).await
+        insert_steps(tx, table, self.ownership.key(), &self.steps).await
     }
 
     /// Only a new run comes with a record to store.
@@ -122,13 +127,13 @@ impl Save {
     fn bind<'a>(&'a self, statement: Statement<'a>) -> Statement<'a> {
         let statement = statement
             .text("run", &*self.ownership.run)
+            .text("scope", &*self.ownership.scope)
             .int("owner", self.ownership.owner)
             .int("lease", capped_micros(self.lease))
             .bool("has_progress", !self.steps.is_empty())
             .bool("has_request", self.steps.iter().any(|step| step.kind == StepKind::Request.word()));
         let Some(run) = &self.new_run else { return statement };
         statement
-            .text("scope", &*run.address.scope)
             .text("operation", &*run.address.operation)
             .text("key", &*run.address.key)
             .int("run_ttl", run.ttl)
@@ -147,7 +152,8 @@ impl LastWrite for Save {
             let save = self.with_replaces(record.map(|params| params.record))?;
             let table = self.store.valid_table()?;
             let busy_timeout = self.store.limits().busy_timeout;
-            if tx.backend() != Backend::Postgres {
+            if !tx.is_one_postgres(table).await? {
+                tx.end_session_if_frozen().await?;
                 save.write_in_turn(tx).await?;
                 return claims::store_and_commit(tx, table, record.as_slice(), busy_timeout).await;
             }
@@ -166,13 +172,13 @@ fn require_owner(is_owner: bool) -> Result<(), Error> {
 pub(super) async fn insert_steps(
     tx: &mut Transaction<'_>,
     table: &Table,
-    run: &str,
+    run: RunKey<'_>,
     steps: &[StepRow],
 ) -> Result<(), Error> {
     for step in steps {
         claims::check_size(tx, &step.content, ErrorKind::ResponseTooLarge).await?;
-        let statement = Statement::on(table, const { SHARED.get("insert_step") })
-            .text("run", run)
+        let statement = run
+            .bind(table, const { SHARED.get("insert_step") })
             .int("position", step.position)
             .text("name", &*step.name)
             .text("kind", &*step.kind)
@@ -228,8 +234,8 @@ impl Release {
         let statement = ownership
             .bind(table, const { SHARED.get("release") })
             .bool("is_waiting", self.waiting.is_some())
-            .int("until", until)
-            .int("pause", self.parked.is_none().then(|| capped_micros(pause)))
+            .int("due_at", until.or(self.parked.is_none().then(|| capped_micros(pause))))
+            .bool("is_from_now", until.is_none())
             .bool("has_progress", !self.unsaved.is_empty())
             .text("parked", self.parked.map(ParkReason::word))
             .int("last_error_version", last_error.is_some().then(|| store.encryption.version()))
@@ -239,7 +245,7 @@ impl Release {
             // A commit whose answer was lost may have saved them.
             let saved: i64 = tx.load_one(ownership.bind(table, const { SHARED.get("count_steps") })).await?;
             let first_new = self.unsaved.partition_point(|step| step.position < saved);
-            insert_steps(tx, table, &ownership.run, &self.unsaved[first_new..]).await?;
+            insert_steps(tx, table, ownership.key(), &self.unsaved[first_new..]).await?;
         }
         if let (true, Some(Waiting::For(wait, address))) = (is_owner, &self.waiting) {
             waits::write(tx, table, &ownership.run, address, wait, WaitState::Open).await?;
@@ -259,7 +265,7 @@ pub(super) struct Finish<'a> {
 impl Finish<'_> {
     pub(super) async fn commit(&self, mut tx: Transaction<'_>) -> Result<(), Error> {
         let busy_timeout = self.store.limits().busy_timeout;
-        if tx.backend() == Backend::Postgres {
+        if tx.is_one_postgres(self.store.valid_table()?).await? {
             return tx.run_alone(busy_timeout, |tx, _| Box::pin(self.commit_in_one_statement(tx))).await;
         }
         tx.run_in_own(busy_timeout, |tx, _| Box::pin(self.write_in_turn(tx))).await
@@ -279,10 +285,9 @@ impl Finish<'_> {
 
     async fn write_in_turn(&self, tx: &mut Transaction<'_>) -> Result<(), Error> {
         let table = self.store.valid_table()?;
-        let Ownership { run, owner } = self.ownership;
         claims::check_size(tx, &self.stored.response, ErrorKind::ResponseTooLarge).await?;
         require_owner(
-            records::delete_run(tx, table, run, Some(*owner)).await?
+            records::delete_run(tx, table, self.ownership.key(), Some(self.ownership.owner)).await?
                 && tx.execute(self.end_run(tx.backend())?).await? == 1,
         )
     }

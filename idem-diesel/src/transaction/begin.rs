@@ -83,6 +83,15 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Keeps a process that freezes before its COMMIT from holding its locks, where the server can see to that.
+    #[cfg(feature = "steps")]
+    pub(crate) async fn end_session_if_frozen(&mut self) -> Result<(), Error> {
+        if self.backend != Backend::Postgres || self.is_nested() {
+            return Ok(());
+        }
+        self.batch("SET LOCAL idle_in_transaction_session_timeout = '30s'").await
+    }
+
     /// Returns whether the BEGIN is still to be sent. If so, the next statement must start with `$begin`.
     pub(crate) fn take_unsent_begin(&mut self) -> bool {
         self.state.unsent_begin.take().is_some()

@@ -6,6 +6,7 @@ pub(crate) mod busy;
 mod commit;
 pub(crate) mod dyn_pool;
 pub(crate) mod guard;
+pub(crate) mod layout;
 pub(crate) mod own;
 mod rollback;
 pub(crate) mod state;

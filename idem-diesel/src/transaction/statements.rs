@@ -31,6 +31,7 @@ impl Transaction<'_> {
 
     /// Returns the number of rows that the statement hit.
     pub(crate) async fn execute(&mut self, statement: Statement<'_>) -> Result<usize, Error> {
+        let statement = self.with_tenant(statement).await?;
         self.before_sending()?;
         let result = match self.state.unsent_begin.take() {
             Some(begin) => self.driver.begin_and_execute(&begin, statement).await,
@@ -86,6 +87,7 @@ impl Transaction<'_> {
     }
 
     async fn load_rows(&mut self, statement: Statement<'_>) -> Result<Vec<Row>, Error> {
+        let statement = self.with_tenant(statement).await?;
         let result = self.send_query(statement).await;
         self.take_answer(result).await
     }

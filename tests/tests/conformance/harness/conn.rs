@@ -14,6 +14,7 @@ use idem_diesel::{
 use idem_tests::lone_pool::LonePool;
 use serde_json::Value;
 
+use super::variant::scoped;
 use super::wait;
 
 diesel::table! {
@@ -99,9 +100,9 @@ impl Conn {
     either! {
         install() -> () = idem_diesel::install, idem_diesel::install_async, install_in;
         check() -> () = idem_diesel::check, idem_diesel::check_async, check_in;
-        lookup(name: &str, identity: &Identity) -> Option<Record> = records::lookup, records::lookup_async, lookup_in;
+        lookup_exactly(name: &str, identity: &Identity) -> Option<Record> = records::lookup, records::lookup_async, lookup_in;
         list(scope: &str, after: Option<Cursor>, limit: u32) -> Vec<Record> = records::list, records::list_async, list_in;
-        forget(name: &str, identity: &Identity) -> bool = records::forget, records::forget_async, forget_in;
+        forget_exactly(name: &str, identity: &Identity) -> bool = records::forget, records::forget_async, forget_in;
         erase_scope(scope: &str) -> u64 = records::erase_scope, records::erase_scope_async, erase_scope_in;
         purge(batch_size: u32) -> u64 = records::purge, records::purge_async, purge_in;
         find(key: &str, limit: u32) -> Vec<Record> = records::find, records::find_async, find_in;
@@ -142,6 +143,14 @@ impl Conn {
         outbox_status() -> outbox::Status = outbox::status, outbox::status_async, outbox_status_in;
     }
 
+    pub fn lookup(&mut self, name: &str, identity: &Identity) -> Result<Option<Record>, Error> {
+        self.lookup_exactly(name, &scoped(identity.clone()))
+    }
+
+    pub fn forget(&mut self, name: &str, identity: &Identity) -> Result<bool, Error> {
+        self.forget_exactly(name, &scoped(identity.clone()))
+    }
+
     pub fn send_message(mut self: &mut Self, store: &Store, message: Message) -> Result<String, Error> {
         if self.is_async() {
             wait(outbox::send_async(&mut store.on(&mut self), message))
@@ -172,6 +181,7 @@ impl Conn {
         identity: Identity,
         body: impl FnOnce(&mut Self, &Call) -> R,
     ) -> R {
+        let identity = scoped(identity);
         if super::variant::CURRENT.get().is_batched {
             let body = std::cell::Cell::new(Some(body));
             // A batch turns a panic into an error, and a single call passes it on.
@@ -219,6 +229,7 @@ impl Conn {
         identify: fn(&T) -> Identity,
         body: impl Fn(&mut Self, &T, &Call) -> R,
     ) -> Vec<R> {
+        let identify = |event: &T| scoped(identify(event));
         if self.is_async() {
             let body = async |conn: &mut &mut Self, event: &T, call: &Call| body(*conn, event, call);
             return wait(operation.run_batch_async(&mut self, events, identify, body));
@@ -233,6 +244,7 @@ impl Conn {
         identify: fn(&T) -> Identity,
         body: impl Fn(&mut Self, &[(&T, &Call)]) -> Result<Vec<R::Value>, R::Error>,
     ) -> Vec<R> {
+        let identify = |event: &T| scoped(identify(event));
         if self.is_async() {
             let body = async |conn: &mut &mut Self, new: &[(&T, &Call)]| body(*conn, new);
             return wait(operation.run_bulk_async(&mut self, events, identify, body));

@@ -11,7 +11,9 @@ use tempfile::TempDir;
 
 use super::driver::Driver;
 use super::pool::Builder;
-use super::{Capability, Conn, Lender, Reply, Server, joined, pay, variant, wait};
+use super::{
+    Capability, Conn, Layout, Lender, Reply, Server, joined, layout, pay, store, use_store, variant, wait,
+};
 
 const ROLE: &str = "IDEM_CHILD_ROLE";
 const PARENT_URL: &str = "IDEM_CHILD_URL";
@@ -69,6 +71,9 @@ impl Db {
             (driver.adapt(&driver.server.url_of(&schema)), Home::Schema(schema))
         };
         let mut observer = connect(driver, &url);
+        if let (Layout::CitusBySchema, Some((_, schema))) = (layout(), url.rsplit_once("%3D")) {
+            use_store(store().table(format!("{schema}.idem_keys")));
+        }
         if !matches!(home, Home::Borrowed) {
             if driver.server == Server::Sqlite {
                 observer.sql("PRAGMA journal_mode = WAL");
@@ -76,7 +81,7 @@ impl Db {
             let variant = variant::CURRENT.get();
             observer.sql_if_any(variant.before_tables);
             observer.sql(TABLES);
-            observer.install().unwrap();
+            install(&mut *observer);
             observer.sql_if_any(variant.after_tables);
         }
         Self { driver, pool, case, url, home, runs: AtomicI64::new(0), observer: Mutex::new(observer) }
@@ -250,6 +255,22 @@ impl Db {
         while conn.execute("SELECT 1").is_ok() {
             thread::sleep(Duration::from_millis(1));
         }
+    }
+}
+
+fn install(conn: &mut Conn) {
+    match layout() {
+        Layout::OneServer => {}
+        Layout::Partitioned => conn.sql(&layout().tenants_table("tenants", "text")),
+        Layout::CitusByTenant => {
+            conn.sql(&layout().tenants_table("tenants", "text"));
+            conn.sql("SELECT create_distributed_table('effects', 'run', shard_count => 2)");
+        }
+        Layout::CitusBySchema => conn.sql("SELECT citus_schema_distribute(current_schema()::regnamespace)"),
+    }
+    conn.install().unwrap();
+    if layout() == Layout::Partitioned {
+        conn.sql(&variant::partitioned("idem_keys"));
     }
 }
 

@@ -35,6 +35,7 @@ use self::driver::Driver;
 pub use self::pool::Lender;
 pub use self::server::Server;
 use self::variant::Variant;
+pub use self::variant::{Layout, partitioned};
 
 /// Long enough for a loaded machine, and reached only by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -93,7 +94,13 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
             all.extend(trials(
                 driver,
                 variant,
-                if variant.is_batched && !is_core_only { &single } else { &core },
+                if variant.layout != Layout::OneServer {
+                    &cases
+                } else if variant.is_batched && !is_core_only {
+                    &single
+                } else {
+                    &core
+                },
             ));
         }
     }
@@ -131,7 +138,8 @@ fn trials(driver: &'static Driver, variant: &'static Variant, cases: &[&'static 
                 });
                 Ok(())
             });
-            trials.push(trial.with_ignored_flag(driver.server.is_left_out()));
+            let lacks_citus = variant.layout.is_on_citus() && server::citus_url().is_none();
+            trials.push(trial.with_ignored_flag(driver.server.is_left_out() || lacks_citus));
         }
     }
     trials
@@ -190,6 +198,10 @@ pub fn pay<'a>() -> Operation<'a, Reply> {
 /// The store of the case's variant.
 pub fn store() -> Store {
     variant::STORE.with_borrow(|(store, _)| store.clone())
+}
+
+pub fn layout() -> Layout {
+    variant::CURRENT.get().layout
 }
 
 /// Replaces it, for the rest of the case.

@@ -10,6 +10,10 @@ pub enum Server {
     Mysql,
 }
 
+pub(super) fn citus_url() -> Option<String> {
+    std::env::var("IDEM_CITUS_URL").ok().filter(|url| !url.is_empty())
+}
+
 impl Server {
     fn variable(self) -> String {
         format!("IDEM_{self:?}_URL").to_uppercase()
@@ -21,6 +25,9 @@ impl Server {
     }
 
     pub(super) fn url(self) -> String {
+        if let Some(url) = citus_url().filter(|_| super::layout().is_on_citus()) {
+            return url;
+        }
         let variable = self.variable();
         std::env::var(&variable)
             .unwrap_or_else(|_| panic!("{variable} is not set; `scripts/test` starts the servers"))

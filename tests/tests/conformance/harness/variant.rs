@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use idem_diesel::__private::PoolId;
 use idem_diesel::cache::Cache;
-use idem_diesel::{Keyring, Store};
+use idem_diesel::{Identity, Keyring, Store};
 
 use super::Server::{self, Mariadb, Mysql, Postgres, Sqlite};
 use super::caches::{self, Emptiable};
@@ -24,12 +24,64 @@ pub struct Variant {
     pub is_batched: bool,
     pub cache: Option<fn() -> Arc<dyn Cache>>,
     pub is_encrypted: bool,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    OneServer,
+    /// With a column `tenant`, by which plain PostgreSQL partitions the tables.
+    Partitioned,
+    CitusByTenant,
+    CitusBySchema,
+}
+
+impl Layout {
+    pub fn is_on_citus(self) -> bool {
+        matches!(self, Self::CitusByTenant | Self::CitusBySchema)
+    }
+
+    /// Creates the table `name` for a store to colocate with, whose tenants have this type.
+    pub fn tenants_table(self, name: &str, of_type: &str) -> String {
+        let table = format!("CREATE TABLE {name} (tenant {of_type} NOT NULL, n BIGINT)");
+        if self.is_on_citus() {
+            return format!("{table}; SELECT create_distributed_table('{name}', 'tenant', shard_count => 4)");
+        }
+        format!("{table} PARTITION BY HASH (tenant); {}", partitions(name))
+    }
+}
+
+fn partitions(table: &str) -> String {
+    let partition = |n| {
+        format!("CREATE TABLE {table}_{n} PARTITION OF {table} FOR VALUES WITH (MODULUS 2, REMAINDER {n})")
+    };
+    [0, 1].map(partition).join("; ")
+}
+
+/// Replaces one of idem's tables with a partitioned one.
+pub fn partitioned(table: &str) -> String {
+    format!(
+        "ALTER TABLE {table} RENAME TO whole; CREATE TABLE {table} (LIKE whole INCLUDING ALL) PARTITION BY HASH (tenant);
+        {}; INSERT INTO {table} TABLE whole; DROP TABLE whole",
+        partitions(table)
+    )
+}
+
+/// Where tables have tenants, gives a call without a scope one.
+pub fn scoped(identity: Identity) -> Identity {
+    let has_tenants = matches!(CURRENT.get().layout, Layout::Partitioned | Layout::CitusByTenant);
+    let has_scope =
+        idem_core::new_record::address("any", &identity).is_ok_and(|address| address.scope != "null");
+    if has_tenants && !has_scope { identity.scope("anyone") } else { identity }
 }
 
 impl Variant {
     /// One case's store, and its cache.
     pub fn new_store(&self) -> (Store, Option<Arc<Emptiable>>) {
         let mut store = self.table.map_or_else(Store::new, |table| Store::new().table(table));
+        if matches!(self.layout, Layout::Partitioned | Layout::CitusByTenant) {
+            store = store.colocate_with("tenants");
+        }
         if self.is_encrypted {
             store = store.encrypt(Keyring::new(&[7; 32]).unwrap()).encrypt_outbox();
         }
@@ -48,6 +100,7 @@ pub const PLAIN: Variant = Variant {
     is_batched: false,
     cache: None,
     is_encrypted: false,
+    layout: Layout::OneServer,
 };
 
 const fn session(name: &'static str, servers: &'static [Server], session: &'static str) -> Variant {
@@ -64,6 +117,9 @@ pub static ALL: &[Variant] = &[
     #[cfg(feature = "full")]
     Variant { name: "redis-cache", cache: Some(caches::redis), ..PLAIN },
     Variant { name: "encrypted", is_encrypted: true, ..PLAIN },
+    Variant { name: "partitioned", servers: &[Postgres], layout: Layout::Partitioned, ..PLAIN },
+    Variant { name: "citus-by-tenant", servers: &[Postgres], layout: Layout::CitusByTenant, ..PLAIN },
+    Variant { name: "citus-by-schema", servers: &[Postgres], layout: Layout::CitusBySchema, ..PLAIN },
     // The server converts each string that it receives to the database's character set.
     Variant {
         before_tables: LATIN1_DATABASE,

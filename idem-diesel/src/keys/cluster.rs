@@ -1,0 +1,111 @@
+//! PostgreSQL with Citus: each statement of a call names one tenant and does one thing, so that one worker commits it alone.
+//!
+//! The advisory locks stay on the coordinator, where a shard's move does not lose them.
+
+use idem_core::cause::{Cause, ErrorKind};
+
+use super::notes;
+use super::params::{ClaimParams, StoreParams};
+use super::postgres::{self, NotInserted};
+use super::rows::{Claim, DeletedPage, PageRow};
+use super::sql_file::SqlFile;
+use crate::driver::statement::Statement;
+use crate::driver::table::Table;
+use crate::error::Error;
+use crate::transaction::layout::Layout;
+use crate::transaction::state::Transaction;
+
+const FILE: SqlFile = SqlFile::parse(include_str!("cluster.sql"));
+
+pub(super) async fn claim(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    calls: &[ClaimParams<'_>],
+) -> Result<Vec<Claim>, Error> {
+    let mut claims = Vec::new();
+    for &call in postgres::within_lock_table(tx, calls).await? {
+        let address = &call.record.address;
+        let is_locked = postgres::try_lock(tx, table, address).await?;
+        let insert = call
+            .bind(table, postgres::ending(call.takes_over()))
+            .within(const { postgres::FILE.get("claim_locked") })
+            .ints("replaced", call.record.replaces.into_iter());
+        claims.push(if is_locked && tx.execute(insert).await? == 1 {
+            Claim::Won
+        } else {
+            NotInserted { is_locked, found: postgres::read(tx, table, address).await? }.into_claim()
+        });
+    }
+    Ok(claims)
+}
+
+/// Returns whether every record was there.
+pub(super) async fn store(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    calls: &[StoreParams<'_>],
+) -> Result<bool, Error> {
+    for &call in calls {
+        match tx.execute(postgres::bind_store(table, call)).await {
+            Ok(1) => {}
+            Err(error) if !postgres::is_division_by_zero(&error) => return Err(error),
+            _ => return Ok(false),
+        }
+    }
+    Ok(true)
+}
+
+/// Unlike on one server, this waits for a record that a call is taking over.
+pub(super) async fn purge_page<'a>(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    bind: impl Fn(&'static str) -> Statement<'a>,
+    limit: u32,
+) -> Result<DeletedPage, Error> {
+    let page: PageRow = tx.load_one(bind(const { FILE.get("purge_page") })).await?;
+    let mut deleted = 0;
+    if page.count > 0 {
+        let downstream: Vec<String> = tx.load(Statement::on(table, const { FILE.get("downstream") })).await?;
+        for (leaves_marker, sql) in
+            [(false, const { FILE.get("delete_page") }), (true, const { FILE.get("mark_page") })]
+        {
+            let statement = bind(const { FILE.get("in_page") })
+                .within(sql)
+                .int("last_expiry", page.last.expires_at)
+                .texts("downstream", downstream.iter().map(|operation| Some(&**operation)));
+            deleted += tx.execute(statement.bool("leaves_marker", leaves_marker)).await?;
+        }
+    }
+    Ok(DeletedPage::new(deleted as u64, Some(page), limit))
+}
+
+/// Moves the notes of a scope's tenant to no tenant, so that nothing names one that is erased.
+pub(crate) async fn disown_notes(tx: &mut Transaction<'_>, table: &Table, scope: &str) -> Result<(), Error> {
+    let take = Statement::on(table, const { FILE.get("take_notes") }).text("scope", scope);
+    for operation in tx.load::<String>(take).await? {
+        notes::note_downstream_keys(tx, table, &operation, "").await?;
+    }
+    Ok(())
+}
+
+/// Must come before a transaction's write to the outbox or to the signals.
+#[cfg(any(feature = "steps", feature = "outbox"))]
+pub(crate) async fn before_shared_write(tx: &mut Transaction<'_>, table: &Table) -> Result<(), Error> {
+    match tx.layout(table).await? {
+        Layout::OneServer => Ok(()),
+        Layout::OneNode => require_coordinator(tx).await,
+        // Otherwise Citus commits on the worker and then on the coordinator, and a crash can come between the two.
+        Layout::ByTenant(_) => {
+            tx.execute(Statement::on(table, const { FILE.get("commit_in_two_phases") })).await.map(drop)
+        }
+    }
+}
+
+/// Each node has its own advisory locks, and its own range of the outbox's positions.
+pub(crate) async fn require_coordinator(tx: &mut Transaction<'_>) -> Result<(), Error> {
+    if tx.load_one(Statement::new(const { FILE.get("is_coordinator") })).await? {
+        return Ok(());
+    }
+    let detail = "it is a worker of Citus, and idem needs the coordinator";
+    Err(Error::of(Cause::new(ErrorKind::UnsupportedDatabase, detail)))
+}
