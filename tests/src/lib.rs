@@ -4,5 +4,8 @@ pub mod lone_pool;
 #[cfg(all(doctest, feature = "full"))]
 mod manual;
 #[cfg(feature = "full")]
+mod partitions;
 pub mod proxy;
 pub mod timeout;
+
+pub use self::partitions::partitioned;

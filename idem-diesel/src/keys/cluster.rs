@@ -2,12 +2,13 @@
 //!
 //! The advisory locks stay on the coordinator, where a shard's move does not lose them.
 
+use idem_core::address::Address;
 use idem_core::cause::{Cause, ErrorKind};
 
 use super::notes;
 use super::params::{ClaimParams, StoreParams};
 use super::postgres::{self, NotInserted};
-use super::rows::{Claim, DeletedPage, PageRow};
+use super::rows::{Claim, DeletedPage, Position, row};
 use super::sql_file::SqlFile;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
@@ -55,28 +56,49 @@ pub(super) async fn store(
     Ok(true)
 }
 
-/// Unlike on one server, this waits for a record that a call is taking over.
+row! {
+    struct Expired {
+        scope: String,
+        operation: String,
+        key: String,
+        expires_at: Option<i64>,
+    }
+}
+
+/// A page also takes the records that expire at the same time as its last one.
 pub(super) async fn purge_page<'a>(
     tx: &mut Transaction<'_>,
     table: &Table,
     bind: impl Fn(&'static str) -> Statement<'a>,
     limit: u32,
 ) -> Result<DeletedPage, Error> {
-    let page: PageRow = tx.load_one(bind(const { FILE.get("purge_page") })).await?;
+    let page: Vec<Expired> = tx.load(bind(const { FILE.get("purge_page") })).await?;
+    let Some(last_expiry) = page.last().map(|last| last.expires_at) else {
+        return Ok(DeletedPage { deleted: 0, next: None });
+    };
+    let addresses: Vec<_> = page
+        .into_iter()
+        .map(|Expired { scope, operation, key, .. }| Address { scope, operation, key })
+        .collect();
+    let in_use = Statement::on(table, const { FILE.get("keys_in_use") })
+        .texts("keys", addresses.iter().map(|address| Some(&*address.key)))
+        .ints("locks", addresses.iter().map(Address::lock));
+    let in_use: Vec<String> = tx.load(in_use).await?;
+    // An operation's note commits with its record, so the notes that are read after a page cover it.
+    let downstream: Vec<String> = tx.load(Statement::on(table, const { FILE.get("downstream") })).await?;
     let mut deleted = 0;
-    if page.count > 0 {
-        let downstream: Vec<String> = tx.load(Statement::on(table, const { FILE.get("downstream") })).await?;
-        for (leaves_marker, sql) in
-            [(false, const { FILE.get("delete_page") }), (true, const { FILE.get("mark_page") })]
-        {
-            let statement = bind(const { FILE.get("in_page") })
-                .within(sql)
-                .int("last_expiry", page.last.expires_at)
-                .texts("downstream", downstream.iter().map(|operation| Some(&**operation)));
-            deleted += tx.execute(statement.bool("leaves_marker", leaves_marker)).await?;
-        }
+    for (leaves_marker, sql) in
+        [(false, const { FILE.get("delete_page") }), (true, const { FILE.get("mark_page") })]
+    {
+        let statement = bind(const { FILE.get("in_page") })
+            .within(sql)
+            .int("last_expiry", last_expiry)
+            .texts("in_use", in_use.iter().map(|key| Some(&**key)))
+            .texts("downstream", downstream.iter().map(|operation| Some(&**operation)));
+        deleted += tx.execute(statement.bool("leaves_marker", leaves_marker)).await?;
     }
-    Ok(DeletedPage::new(deleted as u64, Some(page), limit))
+    let next = Position { expires_at: Some(last_expiry.map_or(0, |at| at + 1)), ..Position::default() };
+    Ok(DeletedPage { deleted: deleted as u64, next: (addresses.len() == limit as usize).then_some(next) })
 }
 
 /// Moves the notes of a scope's tenant to no tenant, so that nothing names one that is erased.

@@ -8,19 +8,24 @@ SELECT groupid = 0 FROM pg_dist_local_group;
 INSERT INTO $table (tenant) SELECT NULL WHERE false;
 
 -- name: purge_page
--- Citus cannot lock rows on several shards, so a page is a range of times. This gives its end.
-SELECT count(*), (extract(epoch FROM max(expires_at) FILTER (WHERE isfinite(expires_at))) * 1000000)::int8, '', '', '' FROM (
-    SELECT expires_at FROM $table
-    WHERE expires_at >= coalesce('epoch'::timestamptz + $after_expiry * interval '1 microsecond', '-infinity')
-        AND expires_at <= statement_timestamp() AND kind <> 'running'
-    ORDER BY expires_at LIMIT $limit
-) AS page;
+-- Citus cannot lock rows on several shards, so a page is only read, and is then deleted as a range of times.
+SELECT scope, operation, idem_key, CASE WHEN isfinite(expires_at) THEN (extract(epoch FROM expires_at) * 1000000)::int8 END
+FROM $table
+WHERE expires_at >= coalesce('epoch'::timestamptz + $after_expiry * interval '1 microsecond', '-infinity')
+    AND expires_at <= statement_timestamp() AND kind <> 'running'
+ORDER BY expires_at LIMIT $limit;
+
+-- name: keys_in_use
+-- A call that takes a record over has its key's lock.
+SELECT idem_key FROM unnest($keys, $locks) AS page (idem_key, lock)
+WHERE lock # '$table'::regclass::oid::int8 IN (
+    SELECT classid::int8 << 32 | objid::int8 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1
+);
 
 -- name: in_page
--- An operation's note commits with its record, so a note that is read after the page covers all of it.
 expires_at BETWEEN timezone('UTC', coalesce('epoch'::timestamp + $after_expiry * interval '1 microsecond', '-infinity'))
     AND timezone('UTC', coalesce('epoch'::timestamp + $last_expiry * interval '1 microsecond', '-infinity'))
-AND kind <> 'running' AND (kind <> 'deleted' AND operation = ANY ($downstream)) = ($leaves_marker = 1);
+AND kind <> 'running' AND idem_key <> ALL ($in_use) AND (kind <> 'deleted' AND operation = ANY ($downstream)) = ($leaves_marker = 1);
 
 -- name: downstream
 SELECT DISTINCT operation FROM $table WHERE scope = '' AND kind = 'downstream';

@@ -268,6 +268,29 @@ def command(results: Results) -> str:
     return table(["", "A thousand of each", "A million", "Ratio"], rows)
 
 
+def citus(results: Results) -> str:
+    def row(name: str, works: dict[str, Lanes]) -> list[str]:
+        ratios = (ratio(works[work], "idem", "hand") for work in ["first", "replay"])
+        return [name, typical(works["first"], "idem"), *ratios]
+
+    head = ["", "idem, µs", "First run ÷ hand-written", "Replay ÷ hand-written"]
+    return table(head, (row(name, works) for name, works in results.section("citus").items()))
+
+
+def nodes(results: Results) -> str:
+    def cells(nodes: list[float], digits: int) -> list[str]:
+        return [f"{nodes[0]:,.{digits}f}", f"{max(nodes[1:]):,.{digits}f}"]
+
+    rows = (
+        [work.split()[1], *cells(lanes["statements"], 2), *cells(lanes["wal"], 0)]
+        for works in results.section("citus").values()
+        for work, lanes in works.items()
+        if work.startswith("workers")
+    )
+    head = ["Workers", "Statements a call: coordinator", "Busiest worker"]
+    return table([*head, "Bytes of WAL: coordinator", "Busiest worker"], rows)
+
+
 ALL: dict[str, Callable[[Results], str]] = {
     "first": lambda results: calls(results, "first", ["hand", "bare", "lookup", "redis", "layer"]),
     "command": command,
@@ -277,5 +300,5 @@ ALL: dict[str, Callable[[Results], str]] = {
         for section in [ping, safety, wal, batches, clients, records, payloads, million, build]
     },
     **{section.__name__: section for section in [caches, gate, encryption, steps, outbox, backlog]},
-    **{section.__name__: section for section in [destinations, troubles, waiting, sleepers]},
+    **{section.__name__: section for section in [destinations, troubles, waiting, sleepers, citus, nodes]},
 }

@@ -9,7 +9,7 @@ use idem_diesel::{Delivery, Identity, Message, Operation, Relay, Store, Undelive
 use serde_json::{Value, json};
 
 use crate::broker::{Broker, pending};
-use crate::harness::{Db, Server, pay, use_store};
+use crate::harness::{Db, Layout, Server, layout, pay, use_store};
 use crate::reencrypt::{NEW, OLD, with};
 use crate::settling::{only_run, park_as_expired};
 use crate::shop::{Failure, PAID, Shop, books, lapse_leases, open_rows};
@@ -53,6 +53,13 @@ pub fn command(url: &str, line: &str) -> Command {
     let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("idem");
     let mut command = Command::new(program);
     command.args(shlex::split(line).unwrap()).env_clear().env("DATABASE_URL", url).current_dir("/");
+    match (layout(), url.rsplit_once("%3D")) {
+        (Layout::Partitioned | Layout::CitusByTenant, _) => command.env("IDEM_COLOCATE_WITH", "tenants"),
+        (Layout::CitusBySchema, Some((_, schema))) => {
+            command.env("IDEM_TABLE", format!("{schema}.idem_keys"))
+        }
+        _ => &mut command,
+    };
     command
 }
 

@@ -53,6 +53,7 @@ mod renames;
 mod responses;
 mod schema;
 mod settling;
+mod sharding;
 mod shop;
 mod steps;
 mod steps_completer;
@@ -104,6 +105,7 @@ fn main() -> std::process::ExitCode {
         responses::CASES,
         schema::CASES,
         settling::CASES,
+        sharding::CASES,
         store::CASES,
         stored::CASES,
         stored::second::CASES,

@@ -7,7 +7,7 @@ use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::{ErrorKind, Identity, Keyring, Message, Reencryption, Store, Undelivered};
 
 use crate::broker::Broker;
-use crate::harness::{Capability, Conn, Control, Db, kind, pay, spawn, use_store};
+use crate::harness::{Capability, Conn, Control, Db, kind, pay, spawn, store, use_store};
 use crate::settling::kept_steps;
 use crate::shop::{PAID, Shop, books, idem};
 
@@ -23,11 +23,11 @@ pub const OLD: [u8; 32] = [b'o'; 32];
 pub const NEW: [u8; 32] = [b'n'; 32];
 
 pub fn with(secret: &[u8]) -> Store {
-    Store::new().encrypt(Keyring::new(secret).unwrap().encrypted_only()).encrypt_outbox()
+    store().encrypt(Keyring::new(secret).unwrap().encrypted_only()).encrypt_outbox()
 }
 
 fn with_both() -> Store {
-    Store::new().encrypt(Keyring::new(&NEW).unwrap().also_accept(&OLD).unwrap())
+    store().encrypt(Keyring::new(&NEW).unwrap().also_accept(&OLD).unwrap())
 }
 
 /// How many values were rewritten, kept an old fingerprint, were unreadable, and were busy.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checker::Books;
 use crate::history::ACCOUNTS;
+use crate::layout::Layout;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -62,15 +63,25 @@ impl Auditor {
     pub fn reset(url: &str) -> Result<Self> {
         let mut auditor = Self::connect(url)?;
         let accounts: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, 0)")).collect();
-        auditor.batch_execute(&format!(
-            "DROP TABLE IF EXISTS idem_keys; DROP TABLE IF EXISTS accounts; DROP TABLE IF EXISTS transfers;
-            CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL);
-            CREATE TABLE transfers (call_id BIGINT PRIMARY KEY, transfer_key BIGINT NOT NULL);
-            INSERT INTO accounts VALUES {}",
-            accounts.join(", ")
-        ))?;
-        idem_diesel::install(&mut auditor)?;
+        let layout = Layout::current();
+        for table in ["keys", "runs", "steps", "signals", "waits", "wakes"] {
+            auditor.batch_execute(&format!("DROP TABLE IF EXISTS idem_{table}"))?;
+        }
+        auditor.create("accounts", "id", "balance BIGINT NOT NULL")?;
+        auditor.create("transfers", "call_id", "transfer_key BIGINT NOT NULL")?;
+        auditor.batch_execute(&format!("INSERT INTO accounts VALUES {}", accounts.join(", ")))?;
+        idem_diesel::install(&mut layout.store().on(&mut auditor))?;
+        if layout == Layout::Partitioned {
+            auditor.batch_execute(&idem_tests::partitioned("idem_keys", "tenant"))?;
+        }
         Ok(auditor)
+    }
+
+    /// Creates one of the suite's tables anew.
+    pub fn create(&mut self, table: &str, id: &str, columns: &str) -> Result<()> {
+        self.batch_execute(&format!("DROP TABLE IF EXISTS {table}"))?;
+        self.batch_execute(&format!("CREATE TABLE {table} ({id} BIGINT PRIMARY KEY, {columns})"))?;
+        Ok(Layout::current().spread(table, id).map_or(Ok(()), |sql| self.batch_execute(&sql))?)
     }
 
     /// Reads the column `n`.

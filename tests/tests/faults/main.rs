@@ -5,10 +5,12 @@
 
 mod caches;
 mod checker;
+mod citus;
 mod clusters;
 mod database;
 mod frozen;
 mod history;
+mod layout;
 mod limits;
 mod load;
 mod outbox;
@@ -31,6 +33,7 @@ use idem_tests::timeout::{CASE_TIMEOUT, within};
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use crate::database::Kind::{self, Mariadb, Mysql, Postgres, Sqlite};
+use crate::layout::Layout;
 use crate::server::Server;
 
 type Scenario = fn(&Server) -> Result<()>;
@@ -79,9 +82,42 @@ const WITH_CACHES: [&str; 8] = [
     "galera",
 ];
 
+/// The scenarios that run again with tenants on plain PostgreSQL, and those that also do on Citus.
+const PARTITIONED: [&str; 3] = ["sigkill", "steps_under_sigkill", "waiting_under_sigkill"];
+const ALSO_ON_CITUS: [&str; 9] = [
+    "abort_at_each_step",
+    "cut_connections",
+    "frozen_worker",
+    "steps_under_freezes",
+    "steps_under_cut_connections",
+    "waiting_under_freezes",
+    "outbox_with_troubled_destinations",
+    "outbox_with_a_message_that_kills",
+    "outbox_with_large_payloads",
+];
+
+const ONLY_ON_CITUS: [(&str, Scenario); 5] = [
+    ("nodes_killed", citus::nodes_killed),
+    ("shards_moved", citus::shards_moved),
+    ("steps_with_nodes_killed", citus::steps_with_nodes_killed),
+    ("steps_with_shards_moved", citus::steps_with_shards_moved),
+    ("outbox_with_nodes_killed_and_shards_moved", outbox::nodes_killed_and_shards_moved),
+];
+
+fn scenarios(kind: Kind, layout: Layout) -> Vec<(&'static str, Scenario)> {
+    let runs = |name| {
+        layout == Layout::OneServer
+            || PARTITIONED.contains(name)
+            || (layout.is_on_citus() && ALSO_ON_CITUS.contains(name))
+    };
+    let usual = SCENARIOS.iter().filter(|(name, _, kinds)| kinds.contains(&kind) && runs(name));
+    let own = ONLY_ON_CITUS.into_iter().filter(|_| layout.is_on_citus());
+    usual.map(|&(name, scenario, _)| (name, scenario)).chain(own).collect()
+}
+
 fn main() -> Result<ExitCode> {
     if let Some(config) = worker::Config::of_this_process()? {
-        idem_diesel::Store::new().busy_timeout(std::time::Duration::from_secs(1)).set_default()?;
+        config.layout.store().busy_timeout(std::time::Duration::from_secs(1)).set_default()?;
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let _context = runtime.enter();
         if let Some(folder) = &config.broker {
@@ -94,25 +130,31 @@ fn main() -> Result<ExitCode> {
         checker::names_each_violation();
         Ok(())
     })];
-    for kind in [Sqlite, Postgres, Mariadb, Mysql] {
+    let plain = [Sqlite, Postgres, Mariadb, Mysql].map(|kind| (kind, Layout::OneServer));
+    let sharded =
+        [Layout::Partitioned, Layout::CitusByTenant, Layout::CitusBySchema].map(|layout| (Postgres, layout));
+    for (kind, layout) in plain.into_iter().chain(sharded) {
         // It stops with the last trial that holds it.
         let server = Arc::new(OnceLock::new());
         let has_caches = |name| {
-            if is_long() {
+            if layout != Layout::OneServer {
+                false
+            } else if is_long() {
                 WITH_CACHES.contains(&name)
             } else {
                 kind == Postgres && WITH_CACHES[..3].contains(&name)
             }
         };
-        for &(name, scenario, _) in SCENARIOS.iter().filter(|(.., kinds)| kinds.contains(&kind)) {
+        for (name, scenario) in scenarios(kind, layout) {
             for cache in
                 ["", "memory", "redis"].into_iter().filter(|cache| cache.is_empty() || has_caches(name))
             {
                 let server = Arc::clone(&server);
                 let trial = Trial::test(
-                    format!("{}::{name}", format!("{kind}+{cache}").trim_end_matches('+')),
+                    format!("{}::{name}", format!("{kind}+{cache}{}", layout.name()).trim_end_matches('+')),
                     move || {
                         within(if is_long() { 10 * CASE_TIMEOUT } else { CASE_TIMEOUT }, move || {
+                            layout.make_current();
                             let server = server.get_or_init(|| Server::start(kind, &[]).map_err(failed));
                             caches::with(cache, server.as_ref().map_err(Failed::clone)?, scenario)
                                 .map_err(failed)
@@ -121,6 +163,7 @@ fn main() -> Result<ExitCode> {
                 );
                 let lacks = |variable| std::env::var_os(variable).is_none();
                 let is_ignored = (kind == Mysql && lacks("IDEM_MYSQLD"))
+                    || (layout.is_on_citus() && lacks("IDEM_CITUS_BIN"))
                     || (name.starts_with("rolling_deploy") && lacks(releases::OLD_WORKER));
                 trials.push(trial.with_ignored_flag(is_ignored));
             }

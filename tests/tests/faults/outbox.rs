@@ -11,11 +11,12 @@ use idem_tests::proxy::Proxy;
 use tempfile::TempDir;
 
 use crate::database::{Auditor, Kind};
+use crate::layout::store;
 use crate::process::{Worker, until};
 use crate::relay_worker::{HEALED, LEASE, LOG};
 use crate::server::Server;
 use crate::worker::Config;
-use crate::{random, scale};
+use crate::{citus, random, scale};
 
 const KEYS: u32 = 20;
 
@@ -32,12 +33,12 @@ struct Outbox {
 
 impl Outbox {
     fn open(kind: Kind, url: &str) -> Result<Self> {
-        let (mut conn, broker) = (Auditor::connect(url)?, tempfile::tempdir()?);
+        let (mut conn, broker) = (Auditor::reset(url)?, tempfile::tempdir()?);
         for table in ["outbox", "held", "leases", "queues", "relay"] {
             conn.batch_execute(&format!("DROP TABLE IF EXISTS idem_{table}"))?;
         }
         conn.batch_execute(if kind == Kind::Sqlite { "PRAGMA busy_timeout = 60000" } else { "SELECT 1" })?;
-        outbox::install(&mut conn)?;
+        outbox::install(&mut store().on(&mut conn))?;
         fs::write(broker.path().join(LOG), "")?;
         let config = Config { broker: Some(broker.path().into()), ..Config::new(kind, url) };
         Ok(Self {
@@ -60,7 +61,10 @@ impl Outbox {
                 let key = format!("{destination}-{}", random.u32(..KEYS));
                 let number = sent.entry(key.clone()).and_modify(|count| *count += 1).or_insert(1);
                 let message = Message::from_bytes("topic", vec![0; random.usize(..=bytes)]).key(&key);
-                outbox::send(conn, message.destination(destination).header("number", number.to_string()))?;
+                outbox::send(
+                    &mut store().on(conn),
+                    message.destination(destination).header("number", number.to_string()),
+                )?;
             }
             Ok(())
         })
@@ -120,7 +124,7 @@ impl Outbox {
         self.await_all("")?;
         until("the outbox was settled", || {
             self.restart_dead()?;
-            Ok(outbox::status(&mut self.conn)
+            Ok(outbox::status(&mut store().on(&mut self.conn))
                 .is_ok_and(|status| (status.pending, status.parked) == (parked, parked)))
         })?;
         let deliveries = fs::read_to_string(self.broker.path().join(LOG))?.lines().count();
@@ -148,7 +152,7 @@ pub fn a_message_that_kills(server: &Server) -> Result<()> {
     outbox.send(100, &["healthy", "refuses"], 100)?;
     outbox.start_relays(2)?;
     until("it was parked", || {
-        outbox.restart_dead().and_then(|()| Ok(outbox::status(&mut outbox.conn)?.parked > 0))
+        outbox.restart_dead().and_then(|()| Ok(outbox::status(&mut store().on(&mut outbox.conn))?.parked > 0))
     })?;
     let deaths = outbox.deaths;
     outbox.verify(deaths, 1)
@@ -222,4 +226,18 @@ pub fn a_failover_loses_the_last_commits(_: &Server) -> Result<()> {
     outbox.send(200, &["refuses", "healthy"], 100)?;
     outbox.await_all("healthy")?;
     outbox.verify(1, 0)
+}
+
+pub fn nodes_killed_and_shards_moved(server: &Server) -> Result<()> {
+    let mut outbox = Outbox::open(server.kind, &server.url)?;
+    let rounds = scale(3, 15);
+    outbox.start_relays(2)?;
+    for round in 0..rounds {
+        outbox.send(200, &["healthy", "refuses", "slow"], 100)?;
+        citus::kill_node(server, round)?;
+        outbox.conn = Auditor::connect(&server.url)?;
+        outbox.send(200, &["healthy", "refuses", "slow"], 100)?;
+        citus::move_shard(server, round)?;
+    }
+    outbox.verify(2 * rounds, 0)
 }

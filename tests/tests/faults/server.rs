@@ -10,6 +10,7 @@ use diesel::connection::SimpleConnection;
 use tempfile::TempDir;
 
 use crate::database::{Auditor, Kind};
+use crate::layout::Layout;
 use crate::process::run;
 use crate::worker::Config;
 
@@ -22,11 +23,21 @@ pub struct Server {
 impl Server {
     pub fn start(kind: Kind, options: &[&str]) -> Result<Self> {
         let mut server = Self::new(kind)?;
+        let layout = Layout::current();
         if kind == Kind::Sqlite {
             server.url = server.home.path().join("bank.db").display().to_string();
             Auditor::connect(&server.url)?.batch_execute("PRAGMA journal_mode = WAL")?;
         } else {
-            server.url = server.launch(&kind.to_string(), options)?;
+            server.url = if layout.is_on_citus() {
+                server.launch_citus()?
+            } else {
+                server.launch(&kind.to_string(), options)?
+            };
+        }
+        if layout == Layout::CitusBySchema {
+            let auditor = &mut Auditor::connect(&server.url)?;
+            auditor.batch_execute("CREATE SCHEMA bank; SELECT citus_schema_distribute('bank')")?;
+            auditor.batch_execute("ALTER ROLE postgres SET search_path = bank")?;
         }
         Ok(server)
     }
@@ -48,8 +59,24 @@ impl Server {
         run(script().args(["start", program]).arg(self.folder()).args(options))
     }
 
+    /// Starts those nodes of a Citus cluster that are not running.
+    pub fn launch_citus(&self) -> Result<String> {
+        self.launch(
+            "citus",
+            &[
+                "--citus.shard_count=4",
+                "--citus.recover_2pc_interval=500ms",
+                "--citus.defer_shard_delete_interval=500ms",
+            ],
+        )
+    }
+
     pub fn kill(&self) -> Result<()> {
-        run(script().arg("kill").arg(self.folder())).map(drop)
+        self.kill_node(".")
+    }
+
+    pub fn kill_node(&self, folder: &str) -> Result<()> {
+        run(script().arg("kill").arg(self.folder().join(folder))).map(drop)
     }
 
     /// Empties the tables, and gives the config of a worker on them.
@@ -62,6 +89,8 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.kill();
+        // A cluster's workers are still running.
+        let _ = run(script().arg("stop").arg(self.folder()));
     }
 }
 

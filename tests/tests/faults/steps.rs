@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Result, ensure};
-use diesel::connection::SimpleConnection;
 use idem_tests::proxy::{Cut, Proxy};
 use tempfile::TempDir;
 
 use crate::clusters::{Failover, Galera};
 use crate::database::Auditor;
 use crate::history::{ACCOUNTS, Answer, Transfer};
+use crate::layout::store;
 use crate::process::{Worker, until};
 use crate::server::Server;
 use crate::steps_worker::{CREDIT, DEBIT, LEASE, REFUND, is_declined};
@@ -41,12 +41,8 @@ pub struct Runs {
 impl Runs {
     pub fn start(url: &str) -> Result<Self> {
         let mut auditor = Auditor::reset(url)?;
-        auditor.batch_execute(
-            "DROP TABLE IF EXISTS idem_runs; DROP TABLE IF EXISTS idem_steps; DROP TABLE IF EXISTS entries;
-            DROP TABLE IF EXISTS idem_signals; DROP TABLE IF EXISTS idem_waits; DROP TABLE IF EXISTS idem_wakes;
-            CREATE TABLE entries (id BIGINT PRIMARY KEY, transfer_key BIGINT NOT NULL, entry BIGINT NOT NULL)",
-        )?;
-        idem_diesel::steps::install(&mut auditor)?;
+        auditor.create("entries", "id", "transfer_key BIGINT NOT NULL, entry BIGINT NOT NULL")?;
+        idem_diesel::steps::install(&mut store().on(&mut auditor))?;
         let provider = tempfile::tempdir()?;
         Ok(Self {
             provider,
@@ -116,7 +112,7 @@ impl Runs {
         Ok(())
     }
 
-    fn await_answers(&self, more: usize) -> Result<()> {
+    pub fn await_answers(&self, more: usize) -> Result<()> {
         let goal = self.answers.lock().unwrap().len() + more;
         until("the workers got on", || Ok(self.answers.lock().unwrap().len() >= goal))
     }
@@ -130,7 +126,7 @@ impl Runs {
     }
 
     /// Fails unless every run ends, and the promise held.
-    fn verify(&self, config: &Config, faults: usize) -> Result<()> {
+    pub fn verify(&self, config: &Config, faults: usize) -> Result<()> {
         self.complete(config)?;
         self.verify_ended(config, faults, &[])
     }

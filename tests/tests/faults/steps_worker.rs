@@ -66,11 +66,18 @@ fn statements(key: i64, entry: i64) -> [String; 2] {
     ]
 }
 
+/// The two scopes that a transfer may have.
+fn everyone(_: i64) {}
+
+fn payer(key: i64) -> i64 {
+    Transfer::of(key).payer
+}
+
 type Session = Box<dyn Fn(i64) -> Result<Outcome<i64>, Unpaid>>;
 
 macro_rules! transfer {
-    ($pool:ty, $steps:ident, $conn:ty $(, $async:tt $await:tt)?) => {
-        #[idempotent(key = key, name = "transfer", pool = pool, skip(provider), steps = steps, lease = "300ms", on_error = finality)]
+    ($scope:ident, $pool:ty, $steps:ident, $conn:ty $(, $async:tt $await:tt)?) => {
+        #[idempotent(key = key, scope = $scope(key), name = "transfer", pool = pool, skip(provider), steps = steps, lease = "300ms", on_error = finality)]
         $($async)? fn transfer(pool: &$pool, provider: &Path, key: i64, steps: &mut $steps<'_, $conn, Unpaid>) -> Result<Outcome<i64>, Unpaid> {
             $($async)? fn book(conn: &mut $conn, key: i64, entry: i64) -> Result<(), Unpaid> {
                 for sql in statements(key, entry) {
@@ -94,17 +101,17 @@ macro_rules! transfer {
 
 /// Starts a completer that lasts as long as the process.
 macro_rules! session {
-    ($config:ident, $provider:ident, $url:expr, $sync:ty, $nonblocking:ty) => {{
+    ($config:ident, $provider:ident, $scope:ident, $url:expr, $sync:ty, $nonblocking:ty) => {{
         let completer = Completer::new().interval(LEASE / 4).backoff(LEASE / 30, LEASE).max_attempts(u32::MAX).on_sweep(drop);
         if $config.is_async {
-            transfer!(deadpool::Pool<$nonblocking>, AsyncSteps, $nonblocking, async await);
+            transfer!($scope, deadpool::Pool<$nonblocking>, AsyncSteps, $nonblocking, async await);
             let pool = deadpool::Pool::builder(AsyncDieselConnectionManager::<$nonblocking>::new($url)).max_size(3).build()?;
             let own = pool.clone();
             let resume = async move |(key,)| transfer(&own, $provider, key).await;
             std::mem::forget(completer.resume_async("transfer", resume).spawn_async(pool.clone()));
             Box::new(move |key| pollster::block_on(transfer(&pool, $provider, key))) as Session
         } else {
-            transfer!(r2d2::Pool<r2d2::ConnectionManager<$sync>>, Steps, $sync);
+            transfer!($scope, r2d2::Pool<r2d2::ConnectionManager<$sync>>, Steps, $sync);
             let builder = r2d2::Pool::builder().max_size(3).min_idle(Some(0)).connection_timeout(Duration::from_secs(1));
             let pool = builder.build_unchecked(r2d2::ConnectionManager::<$sync>::new($url));
             let own = pool.clone();
@@ -121,22 +128,34 @@ fn start(config: &Config) -> Result<Session> {
         Kind::Sqlite => session!(
             config,
             provider,
+            everyone,
             url,
             diesel::SqliteConnection,
             SyncConnectionWrapper<diesel::SqliteConnection>
         ),
+        Kind::Postgres if config.layout.has_tenants() => {
+            session!(config, provider, payer, url, diesel::PgConnection, diesel_async::AsyncPgConnection)
+        }
         Kind::Postgres => {
-            session!(config, provider, url, diesel::PgConnection, diesel_async::AsyncPgConnection)
+            session!(config, provider, everyone, url, diesel::PgConnection, diesel_async::AsyncPgConnection)
         }
         Kind::Mariadb => session!(
             config,
             provider,
+            everyone,
             mariadb_url,
             diesel::MariadbConnection,
             diesel_async::AsyncMariadbConnection
         ),
         Kind::Mysql => {
-            session!(config, provider, url, diesel::MysqlConnection, diesel_async::AsyncMysqlConnection)
+            session!(
+                config,
+                provider,
+                everyone,
+                url,
+                diesel::MysqlConnection,
+                diesel_async::AsyncMysqlConnection
+            )
         }
     })
 }

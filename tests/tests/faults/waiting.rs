@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use idem_diesel::steps;
 
 use crate::database::Auditor;
+use crate::layout::store;
 use crate::server::Server;
 use crate::steps::{Hazard, Runs};
 use crate::steps_worker::{PATIENCE, SETTLES_LATER};
@@ -44,10 +45,11 @@ fn strike(server: &Server, hazard: Hazard, strikes: usize) -> Result<()> {
             // A signal is for a run that has not begun, or for one that began up to twice its patience ago.
             seen.push(runs.keys.load(SeqCst));
             let key = seen[seen.len().saturating_sub(random.usize(1..20))] + random.i64(-1..3);
-            if steps::signal(auditor, &key, &()).is_ok_and(|is_first| is_first) {
+            if steps::signal(&mut store().on(auditor), &key, &()).is_ok_and(|is_first| is_first) {
                 committed.insert(key, micros(SystemTime::UNIX_EPOCH.elapsed()?));
             }
-            is_raced |= steps::list_late_signals(auditor, None, 1).is_ok_and(|late| !late.is_empty());
+            is_raced |= steps::list_late_signals(&mut store().on(auditor), None, 1)
+                .is_ok_and(|late| !late.is_empty());
         }
         Ok(())
     })?;
@@ -61,7 +63,7 @@ fn strike(server: &Server, hazard: Hazard, strikes: usize) -> Result<()> {
         "CAST(idem_key AS SIGNED)"
     };
     let timed_out = auditor.numbers(&format!("SELECT {as_number} AS n {ended}"))?;
-    let late = steps::list_late_signals(auditor, None, u32::MAX)?;
+    let late = steps::list_late_signals(&mut store().on(auditor), None, u32::MAX)?;
     for (key, began_at) in timed_out.iter().zip(auditor.numbers(&format!("SELECT began_at AS n {ended}"))?) {
         let Some(&committed_at) = committed.get(key) else { continue };
         ensure!(

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::Kind;
 use crate::history::{Answer, Failure, Transfer};
+use crate::layout::Layout;
 
 pub const VARIABLE: &str = "IDEM_WORKER";
 
@@ -24,6 +25,7 @@ pub const VARIABLE: &str = "IDEM_WORKER";
 pub struct Config {
     pub kind: Kind,
     pub url: String,
+    pub layout: Layout,
     pub is_async: bool,
     /// What each new connection runs first.
     pub setup: Option<String>,
@@ -55,6 +57,7 @@ impl Config {
         Self {
             kind,
             url: url.into(),
+            layout: Layout::current(),
             is_async: false,
             setup: None,
             caches_statements: true,
@@ -68,8 +71,10 @@ impl Config {
     }
 
     fn store(&self) -> Result<Store> {
-        let store =
-            if self.is_encrypted { Store::new().encrypt(Keyring::new(&[7; 32])?) } else { Store::new() };
+        let mut store = self.layout.store();
+        if self.is_encrypted {
+            store = store.encrypt(Keyring::new(&[7; 32])?);
+        }
         Ok(match &self.cache {
             None => store,
             Some(Cache::Memory) => store.cache(MemoryCache::new(1 << 20)),
@@ -148,6 +153,11 @@ macro_rules! session {
             work(conn, config, request, transfer)$(.$await)?
         }
 
+        #[idempotent(key = request.key, scope = transfer.payer, name = "transfer", request = transfer, store = store)]
+        $($async)? fn of_tenant(conn: &mut $conn, config: &Config, store: &Store, request: Request, transfer: Transfer) -> Result<Outcome<i64>, Error> {
+            work(conn, config, request, transfer)$(.$await)?
+        }
+
         #[idempotent(key = request.key, name = "transfer", request = transfer, store = store, pool = pool)]
         $($async)? fn cached(pool: &LonePool<$conn>, config: &Config, store: &Store, request: Request, transfer: Transfer, conn: &mut $conn) -> Result<Outcome<i64>, Error> {
             work(conn, config, request, transfer)$(.$await)?
@@ -164,6 +174,7 @@ macro_rules! session {
         let store = config.store()?;
         let pool = LonePool::new(conn, PoolId::unique());
         Box::new(move |request| match (&config.cache, Transfer::of(request.key)) {
+            (None, transfer) if config.layout.has_tenants() => $wait(of_tenant(&mut pool.conn(), &config, &store, request, transfer)),
             (None, transfer) => $wait(call(&mut pool.conn(), &config, &store, request, transfer)),
             (Some(_), transfer) => $wait(cached(&pool, &config, &store, request, transfer)),
         })

@@ -33,6 +33,9 @@ pub struct Options {
     /// The store's table of keys, as TABLE or SCHEMA.TABLE
     #[arg(long, global = true, env = "IDEM_TABLE")]
     pub table: Option<String>,
+    /// On Citus, the table that the store is colocated with
+    #[arg(long, global = true, env = "IDEM_COLOCATE_WITH", value_name = "TABLE")]
+    pub colocate_with: Option<String>,
     /// A file with one secret on each line, in place of those in the environment
     #[arg(long, global = true, env = "IDEM_SECRETS_FILE", value_name = "PATH")]
     pub secrets_file: Option<PathBuf>,

@@ -23,6 +23,9 @@ impl Session {
         if let Some(table) = &options.table {
             store = store.table(table);
         }
+        if let Some(table) = &options.colocate_with {
+            store = store.colocate_with(table);
+        }
         let keyring = secrets::keyring(options.secrets_file.as_deref())?;
         let has_secrets = keyring.is_some();
         if let Some(keyring) = keyring {

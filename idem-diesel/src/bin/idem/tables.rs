@@ -11,7 +11,12 @@ use crate::session::Session;
 pub async fn install(session: &mut Session, has_key_index: bool) -> Result<()> {
     let index =
         if has_key_index { ", and an index on keys, which every first run then writes to" } else { "" };
-    session.confirm(&format!("This creates those of idem's tables that are missing{index}."))?;
+    let distribution = match session.options.colocate_with {
+        Some(_) => " It distributes those that are not yet distributed, and calls wait meanwhile.",
+        None => "",
+    };
+    session
+        .confirm(&format!("This creates those of idem's tables that are missing{index}.{distribution}"))?;
     let progress = output::progress("Installing");
     idem_diesel::install_all_async(&mut session.db()).await?;
     if has_key_index {
@@ -40,7 +45,12 @@ pub async fn check(session: &mut Session) -> Result<bool> {
     for (tables, checked) in checks {
         let finding = match checked {
             Ok(finding) => finding.into(),
-            Err(error) if matches!(error.kind(), ErrorKind::NotInstalled | ErrorKind::UnsafeTable) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotInstalled | ErrorKind::UnsafeTable | ErrorKind::UnsupportedDatabase
+                ) =>
+            {
                 error.to_string()
             }
             Err(error) => return Err(error.into()),
@@ -52,7 +62,7 @@ pub async fn check(session: &mut Session) -> Result<bool> {
 
 pub fn sql(database: Database, options: &Options) -> Result<()> {
     ensure!(
-        options.table.is_none(),
+        options.table.is_none() && options.colocate_with.is_none(),
         "this SQL is for the default names; for another store, use `idem install`"
     );
     let files = match database {

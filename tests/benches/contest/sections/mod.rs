@@ -3,6 +3,7 @@
 mod batches;
 mod build;
 mod calls;
+mod cluster;
 mod command;
 mod crowd;
 pub mod gate;
@@ -76,6 +77,7 @@ pub fn rows() -> Vec<Row> {
     add("encryption", calls::encryption, &[Postgres, Sqlite], &[Sync], NEAR);
     add("outbox", outbox::measure, &[Postgres, Mariadb], &[Async], NEAR);
     add("clients", crowd::measure, &[Postgres, Mariadb], &[Sync, Async], NEAR);
+    add("citus", cluster::measure, &[Postgres], &[Sync], NEAR);
     add("build", build::measure, &[Postgres], &[Sync, Async], NEAR);
     add("payloads", memory::payloads, ALL, &[Sync, Async], NEAR);
     add("million", memory::million, &[Sqlite], &[Sync], NEAR);

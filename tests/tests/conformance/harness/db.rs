@@ -270,7 +270,7 @@ fn install(conn: &mut Conn) {
     }
     conn.install().unwrap();
     if layout() == Layout::Partitioned {
-        conn.sql(&variant::partitioned("idem_keys"));
+        conn.sql(&idem_tests::partitioned("idem_keys", "tenant"));
     }
 }
 

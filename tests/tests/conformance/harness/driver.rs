@@ -64,6 +64,10 @@ pub enum Capability {
     LongRaces,
     /// The server's own connection type, for what no wrapper can change.
     Native,
+    /// The case runs only under the variants whose tables have a column `tenant`.
+    Tenants,
+    /// The case runs only under the variants on Citus.
+    Citus,
 }
 
 pub struct Driver {
@@ -100,6 +104,8 @@ impl Driver {
             | Has::Wal
             | Has::SearchPath
             | Has::CachedPlans
+            | Has::Tenants
+            | Has::Citus
             | Has::Cancellation => self.server == Server::Postgres,
             Has::DeadlockEndsAll | Has::GapLocks | Has::Autocommit => {
                 matches!(self.server, Server::Mariadb | Server::Mysql)

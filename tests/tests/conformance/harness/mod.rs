@@ -34,8 +34,8 @@ pub use self::driver::Capability;
 use self::driver::Driver;
 pub use self::pool::Lender;
 pub use self::server::Server;
+pub use self::variant::Layout;
 use self::variant::Variant;
-pub use self::variant::{Layout, partitioned};
 
 /// Long enough for a loaded machine, and reached only by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -54,6 +54,14 @@ pub struct Case {
 impl Case {
     fn name(&self) -> &'static str {
         self.path.trim_start_matches(concat!(env!("CARGO_CRATE_NAME"), "::"))
+    }
+
+    fn runs_under(&self, layout: Layout) -> bool {
+        self.needs.iter().all(|need| match need {
+            Capability::Tenants => layout.has_tenants(),
+            Capability::Citus => layout.is_on_citus(),
+            _ => true,
+        })
     }
 
     fn runs_on(&self, driver: &Driver) -> bool {
@@ -85,23 +93,25 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
         |case: &&Case| variant::SINGLE_CALL_TOPICS.iter().any(|topic| case.name().starts_with(topic));
     let single: Vec<_> = cases.iter().copied().filter(is_single).collect();
 
+    let is_sharded = |case: &&Case| {
+        variant::CORE.contains(&case.name())
+            || variant::SHARDED.iter().any(|start| case.name().starts_with(start))
+    };
+    let sharded: Vec<_> = cases.iter().copied().filter(is_sharded).collect();
+
     let mut all = Vec::new();
     for driver in driver::ALL {
         let is_core_only = std::env::var_os("IDEM_CORE_ONLY").is_some();
         all.extend(trials(driver, &variant::PLAIN, if is_core_only { &core } else { &cases }));
         // A wrapper or a second client adds nothing to what a server's own two drivers show.
         for variant in variant::ALL.iter().filter(|_| driver.is_native()) {
-            all.extend(trials(
-                driver,
-                variant,
-                if variant.layout != Layout::OneServer {
-                    &cases
-                } else if variant.is_batched && !is_core_only {
-                    &single
-                } else {
-                    &core
-                },
-            ));
+            let cases = match variant.layout {
+                _ if is_core_only => &core,
+                Layout::OneServer if variant.is_batched => &single,
+                Layout::OneServer => &core,
+                _ => &sharded,
+            };
+            all.extend(trials(driver, variant, cases));
         }
     }
     let mut arguments = Arguments::from_args();
@@ -116,8 +126,9 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
 /// One trial for each case that the driver can meet, and for each kind of pool if the case needs one.
 fn trials(driver: &'static Driver, variant: &'static Variant, cases: &[&'static Case]) -> Vec<Trial> {
     let mut trials = Vec::new();
-    for &case in cases.iter().filter(|case| case.runs_on(driver) && variant.servers.contains(&driver.server))
-    {
+    for &case in cases.iter().filter(|case| {
+        case.runs_on(driver) && case.runs_under(variant.layout) && variant.servers.contains(&driver.server)
+    }) {
         let pools = if case.needs.contains(&Capability::Pool) {
             driver.pools.iter().map(|&(name, build)| (name, PoolKind::Plain(build))).collect()
         } else if case.needs.contains(&Capability::Joined) {

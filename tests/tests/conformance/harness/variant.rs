@@ -37,6 +37,10 @@ pub enum Layout {
 }
 
 impl Layout {
+    pub fn has_tenants(self) -> bool {
+        matches!(self, Self::Partitioned | Self::CitusByTenant)
+    }
+
     pub fn is_on_citus(self) -> bool {
         matches!(self, Self::CitusByTenant | Self::CitusBySchema)
     }
@@ -47,29 +51,13 @@ impl Layout {
         if self.is_on_citus() {
             return format!("{table}; SELECT create_distributed_table('{name}', 'tenant', shard_count => 4)");
         }
-        format!("{table} PARTITION BY HASH (tenant); {}", partitions(name))
+        format!("{table}; {}", idem_tests::partitioned(name, "tenant"))
     }
-}
-
-fn partitions(table: &str) -> String {
-    let partition = |n| {
-        format!("CREATE TABLE {table}_{n} PARTITION OF {table} FOR VALUES WITH (MODULUS 2, REMAINDER {n})")
-    };
-    [0, 1].map(partition).join("; ")
-}
-
-/// Replaces one of idem's tables with a partitioned one.
-pub fn partitioned(table: &str) -> String {
-    format!(
-        "ALTER TABLE {table} RENAME TO whole; CREATE TABLE {table} (LIKE whole INCLUDING ALL) PARTITION BY HASH (tenant);
-        {}; INSERT INTO {table} TABLE whole; DROP TABLE whole",
-        partitions(table)
-    )
 }
 
 /// Where tables have tenants, gives a call without a scope one.
 pub fn scoped(identity: Identity) -> Identity {
-    let has_tenants = matches!(CURRENT.get().layout, Layout::Partitioned | Layout::CitusByTenant);
+    let has_tenants = CURRENT.get().layout.has_tenants();
     let has_scope =
         idem_core::new_record::address("any", &identity).is_ok_and(|address| address.scope != "null");
     if has_tenants && !has_scope { identity.scope("anyone") } else { identity }
@@ -79,7 +67,7 @@ impl Variant {
     /// One case's store, and its cache.
     pub fn new_store(&self) -> (Store, Option<Arc<Emptiable>>) {
         let mut store = self.table.map_or_else(Store::new, |table| Store::new().table(table));
-        if matches!(self.layout, Layout::Partitioned | Layout::CitusByTenant) {
+        if self.layout.has_tenants() {
             store = store.colocate_with("tenants");
         }
         if self.is_encrypted {
@@ -160,6 +148,17 @@ pub const SINGLE_CALL_TOPICS: &[&str] = &[
     "races",
     "responses",
     "waiting",
+];
+
+/// How the names start of the cases that run under each layout, beside `CORE`.
+pub const SHARDED: &[&str] = &[
+    "command::a_",
+    "expiry::a_",
+    "reencrypt::everything_",
+    "settling::a_",
+    "sharding::",
+    "steps_waiting::a_",
+    "steps_waiting::signals_expire",
 ];
 
 pub const CORE: &[&str] = &[
