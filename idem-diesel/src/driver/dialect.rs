@@ -18,6 +18,8 @@ pub(super) struct Dialect {
     by_primary_key: &'static str,
     /// `$unless_conflict`, which ends an `INSERT`. MySQL has `IGNORE` at its start instead.
     unless_conflict: &'static str,
+    /// `$opaque`, which starts an expression in brackets. PostgreSQL then cannot plan by its value, and so keeps its plan.
+    opaque: &'static str,
     /// `$marker`: the assignments that turn a record into the marker of a deleted one.
     marker: &'static str,
 }
@@ -42,6 +44,7 @@ impl Dialect {
         skip_locked: "SKIP LOCKED",
         by_primary_key: "",
         unless_conflict: "ON CONFLICT DO NOTHING",
+        opaque: "SELECT",
         marker: marker_until!("statement_timestamp() + interval '61 days'"),
     };
 
@@ -52,6 +55,7 @@ impl Dialect {
         timestamp: "UTC_TIMESTAMP(6)",
         by_primary_key: "FORCE INDEX (PRIMARY)",
         unless_conflict: "",
+        opaque: "",
         marker: marker_until!("UTC_TIMESTAMP(6) + INTERVAL 61 DAY"),
         ..Self::POSTGRES
     };
@@ -72,6 +76,7 @@ impl Dialect {
             "skip_locked" => self.skip_locked,
             "by_primary_key" => self.by_primary_key,
             "unless_conflict" => self.unless_conflict,
+            "opaque" => self.opaque,
             "marker" => self.marker,
             _ => return None,
         })

@@ -23,9 +23,9 @@ impl ToSql<Uuid, Pg> for [u8; 16] {
 
 impl QueryFragment<Pg> for Statement<'_> {
     fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
-        const NUMBERS: [&str; 16] = [
+        const NUMBERS: [&str; 24] = [
             "$1", "$2", "$3", "$4", "$5", "$6", "$7", "$8", "$9", "$10", "$11", "$12", "$13", "$14", "$15",
-            "$16",
+            "$16", "$17", "$18", "$19", "$20", "$21", "$22", "$23", "$24",
         ];
 
         // PostgreSQL numbers its parameters, so a repeated one is sent once. Those of a fragment have no name.

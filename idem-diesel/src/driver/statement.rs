@@ -40,8 +40,10 @@ pub(super) enum Value<'a> {
     Bytes(Option<Cow<'a, [u8]>>),
     Tenant(Tenant),
     Ints(Vec<i64>),
-    /// SQL that holds only idem's own words and numbers.
+    /// SQL that holds only idem's own words and numbers. Outside a fragment, each text of it is prepared and cached.
     Sql(String),
+    /// Another statement's SQL, which shares this one's parameters.
+    Part(&'static [Piece]),
     /// SQL and values in turn. A statement with one is not cached.
     Fragment(Vec<Value<'a>>),
     Texts(Vec<Option<Cow<'a, str>>>),
@@ -70,6 +72,16 @@ impl<'a> Statement<'a> {
     pub(crate) fn within(mut self, template: &'static str) -> Self {
         (self.sql, self.inner) = (pieces(template), self.sql);
         self
+    }
+
+    /// Puts more SQL in place of the name.
+    pub(crate) fn part(self, name: &'static str, sql: &'static str) -> Self {
+        self.with(name, Value::Part(pieces(sql)))
+    }
+
+    /// Writes the next power of two in place of the name. PostgreSQL plans a query anew each time if its limit is a parameter.
+    pub(crate) fn rough_limit(self, name: &'static str, limit: usize) -> Self {
+        self.with(name, Value::Sql(limit.min(1 << 30).next_power_of_two().to_string()))
     }
 
     pub(crate) fn int(self, name: &'static str, value: impl Into<Option<i64>>) -> Self {
@@ -192,6 +204,8 @@ impl<'a> Statement<'a> {
                             }
                         }
                     }
+                    Some(Value::Part(part)) => self.walk(part, out, dialect, bind)?,
+                    Some(Value::Sql(sql)) => out.push_sql(sql),
                     Some(value) => bind(out, name, value)?,
                     None => out.push_sql(dialect.spell(name).ok_or_else(unbound)?),
                 },
@@ -220,6 +234,7 @@ impl Value<'_> {
             Self::Tenant(tenant) => Value::Tenant(tenant),
             Self::Ints(ints) => Value::Ints(ints),
             Self::Sql(sql) => Value::Sql(sql),
+            Self::Part(part) => Value::Part(part),
             Self::Fragment(parts) => Value::Fragment(parts.into_iter().map(Self::into_owned).collect()),
             Self::Texts(texts) => Value::Texts(texts.into_iter().map(own).collect()),
             Self::Blobs(blobs) => Value::Blobs(blobs.into_iter().map(own).collect()),

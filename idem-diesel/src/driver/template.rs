@@ -8,7 +8,7 @@ use std::sync::{PoisonError, RwLock};
 /// A `$name`, and the SQL that follows it.
 pub(super) type Piece = (Placeholder, &'static str);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Placeholder {
     /// The first piece has none.
     Start,

@@ -15,11 +15,12 @@ use idem_core::retry::Retry;
 
 use super::handover::{Handover, Stage};
 use super::observe;
+use super::release::{Release, Waiting};
 use super::rows::{ParkReason, StepKind, StepRow};
 use super::state::{State, Stop};
 use super::strikes::Strikes;
 use super::take::Taken;
-use super::writes::{NewRun, Ownership, Release, Save, Waiting};
+use super::writes::{NewRun, Ownership, Save};
 use crate::error::Error;
 use crate::protocol::call::{CallState, Ending, Sharing, Spec};
 use crate::transaction::dyn_pool::DynPool;

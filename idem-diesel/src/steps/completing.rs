@@ -13,9 +13,10 @@ use super::functions::Function;
 use super::handover::{Handover, Stage};
 use super::job::{Job, Jobs, Place};
 use super::overdue::Lookout;
+use super::release::Release;
 use super::rows::{ParkReason, RunRow, StepRow};
 use super::tables::SHARED;
-use super::writes::{Ownership, Release};
+use super::writes::Ownership;
 use super::{observe, take, waits};
 use crate::context::within;
 use crate::driver::interface::BoxFuture;
@@ -144,7 +145,9 @@ impl Completing {
                     };
                 tx.end_implicit().await?;
                 let has_more = !wakes.is_empty()
-                    && tx.run_in_own(busy_timeout, |tx, _| Box::pin(waits::wake(tx, table, wakes))).await?;
+                    && tx
+                        .run_repeatable(table, busy_timeout, |tx, _| Box::pin(waits::wake(tx, table, wakes)))
+                        .await?;
                 Ok((wakes.len(), has_more))
             })
         });
@@ -247,7 +250,7 @@ impl Completing {
     ) -> Result<Vec<(&'f Function, DueRun)>, Error> {
         let store = &self.assignment.store;
         let table = store.valid_table()?;
-        let limit = i64::try_from(2 * self.shared.limits.concurrency + self.jobs.len()).unwrap_or(i64::MAX);
+        let limit = 2 * self.shared.limits.concurrency + self.jobs.len();
         let within =
             capped_micros(self.shared.interval.saturating_mul(60).min(HORIZON).max(self.shared.interval));
         let find = pool.with(|mut tx, _| {
@@ -256,7 +259,7 @@ impl Completing {
                 for function in functions {
                     let query = Statement::on(table, const { SHARED.get("due") })
                         .text("operation", &*function.operation);
-                    let query = &query.int("within", within).int("limit", limit);
+                    let query = &query.int("within", within).rough_limit("limit", limit);
                     let due = tx.run_alone(store.limits().busy_timeout, |tx, _| {
                         Box::pin(tx.load::<DueRun>(query.clone()))
                     });
@@ -282,8 +285,15 @@ impl Completing {
         let limits = self.shared.limits.attempts;
         let owner = random::positive().map_err(Error::of)?;
         let ownership = Ownership { run: due.id.clone(), scope: due.scope.clone(), owner };
-        let taken = pool
-            .in_own(store.limits().busy_timeout, |tx, _| Box::pin(take_due(tx, store, limits, &ownership)));
+        let table = store.valid_table()?;
+        let owned = &ownership;
+        let taken = pool.with(|mut tx, _| {
+            Box::pin(async move {
+                let busy_timeout = store.limits().busy_timeout;
+                tx.run_repeatable(table, busy_timeout, |tx, _| Box::pin(take_due(tx, store, limits, owned)))
+                    .await
+            })
+        });
         let (run, handover, cause) = match taken.await? {
             Take::Taken { run, handover, cause } => (run, handover, cause),
             Take::NotDue => return Ok(false),

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use idem_core::address::Address;
 use idem_core::record::FoundRecord;
 
+use super::release::Release;
 use super::take::Taken;
-use super::writes::Release;
 use crate::context::{CallContext, Owner};
 use crate::store::Store;
 use crate::worker::signal::lock;

@@ -49,6 +49,7 @@ mod observe;
 mod open;
 mod operators;
 mod overdue;
+mod release;
 mod renames;
 mod results;
 mod rows;

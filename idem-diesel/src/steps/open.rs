@@ -12,12 +12,13 @@ use idem_core::{Identity, identity, random, value};
 
 use super::attempt::{Attempt, Progress, ReleaseOnDrop};
 use super::handover::{Handover, Stage};
+use super::release::Release;
 use super::rows::{ParkReason, StepRow};
 use super::state::{State, Stop, parked_error};
 use super::strikes::Strikes;
 use super::take::{self, Taken};
 use super::waits;
-use super::writes::{NewRun, Ownership, Release};
+use super::writes::{NewRun, Ownership};
 use crate::cache::attached::{Found, PoolCache};
 use crate::error::Error;
 use crate::keys::claims;

@@ -39,6 +39,19 @@ WITH run AS (
 SELECT 1 / count(*), CASE WHEN $is_nested = 0 THEN set_config('idle_in_transaction_session_timeout', '30s', true) END
 FROM run WHERE version <> 0;
 
+-- name: sleep
+-- `release`, with the steps that no commit is known to have carried, the run's wait, and its wake.
+WITH run AS ($statement RETURNING 1), steps AS (
+    INSERT INTO $idem_steps (run_id, position, name, kind, version, content)
+    SELECT $run, step.* FROM unnest($positions, $names, $kinds, $versions, $contents) AS step ON CONFLICT DO NOTHING
+), wait AS (
+    $insert_wait ON CONFLICT (run_id, signal_key) DO UPDATE SET state = excluded.state, began_at = excluded.began_at
+), wake AS ($insert_wake)
+SELECT 1 / count(*) FROM run;
+
+-- name: signal
+WITH wake AS ($insert_wake) $statement;
+
 -- name: finish
 -- `delete_run`, `delete_steps`, and the table of keys' `end_run`, which goes in place of the word in the middle.
 WITH run AS (

@@ -56,10 +56,10 @@ UPDATE $idem_runs SET owner = $owner, lease = $lease, due_at = $now + $lease, at
 -- name: due
 $select id, scope, owner <> 0, attempts, due_at % 4611686018427387904 - $now FROM (
     SELECT * FROM (SELECT id, scope, owner, attempts, due_at FROM $idem_runs
-        WHERE operation = $operation AND due_at <= $now + $within ORDER BY due_at LIMIT $limit) AS active
+        WHERE operation = $operation AND due_at <= ($opaque $now + $within) ORDER BY due_at LIMIT $limit) AS active
     UNION ALL
     SELECT * FROM (SELECT id, scope, owner, attempts, due_at FROM $idem_runs
-        WHERE operation = $operation AND due_at BETWEEN 4611686018427387904 AND 4611686018427387904 + $now + $within
+        WHERE operation = $operation AND due_at BETWEEN 4611686018427387904 AND ($opaque 4611686018427387904 + $now + $within)
         ORDER BY due_at LIMIT $limit) AS waiting
 ) AS due;
 

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use idem_core::cause::{Cause, ErrorKind};
 use idem_core::encryption::Place;
-use idem_core::{canonical, new_record, value};
+use idem_core::{canonical, new_record, random, value};
 use serde::Serialize;
 
-use super::tables::WAITS;
+use super::tables::{POSTGRES, WAITS};
 use super::waits::{self, SignalRow, signal_key};
 use crate::admin::counts::load_alone;
 use crate::call_store;
@@ -19,6 +19,7 @@ use crate::keys::rows::{row, time};
 use crate::keys::{claims, cluster};
 use crate::store::Store;
 use crate::store_functions::store_functions;
+use crate::transaction::commit::unknown_unless_refused;
 use crate::transaction::state::Transaction;
 use crate::worker::wake;
 
@@ -154,13 +155,33 @@ async fn send<K: Serialize + ?Sized, P: Serialize + ?Sized>(
             Statement::on(table, sql).text("signal", key).text("scope", scope.as_deref()).int("ttl", ttl);
         statement.int("version", store.encryption.version()).bytes("payload", Some(payload))
     };
-    let is_first = if tx.is_nested() {
+    let is_first = if tx.is_one_postgres(table).await? && write_with_wake(&mut tx, row).await? {
+        true
+    } else if tx.is_nested() {
         write(&mut tx, table, key, row).await?
     } else {
         tx.run_in_own(store.limits().busy_timeout, |tx, _| Box::pin(write(tx, table, key, row))).await?
     };
     wake::note_write(waits::WORKER, table);
     Ok(is_first)
+}
+
+/// PostgreSQL writes a new signal and its wake in one statement. Returns `false` if the key has a signal.
+async fn write_with_wake<'a>(
+    tx: &mut Transaction<'_>,
+    row: &(dyn Fn(&'static str) -> Statement<'a> + Sync),
+) -> Result<bool, Error> {
+    let insert = row(const { WAITS.get("insert_signal") })
+        .within(const { POSTGRES.get("signal") })
+        .part("insert_wake", const { WAITS.get("insert_wake") })
+        .int("id", random::positive().map_err(Error::of)?);
+    match tx.execute(insert).await {
+        Err(error) if tx.is_nested() => Err(error),
+        // Above READ COMMITTED, a repeat can conflict with the first signal.
+        Err(error) if error.contention().is_some() => Ok(false),
+        Err(error) => Err(unknown_unless_refused(error)),
+        Ok(inserted) => Ok(inserted == 1),
+    }
 }
 
 async fn write<'a>(

@@ -9,6 +9,7 @@ use idem_core::{canonical, random, value};
 use serde::Serialize;
 
 use super::tables::WAITS;
+use crate::backend::Backend;
 use crate::driver::fragment::Among;
 use crate::driver::statement::Statement;
 use crate::driver::table::Table;
@@ -20,7 +21,7 @@ use crate::transaction::state::Transaction;
 /// The worker that reads the wakes.
 pub(super) const WORKER: &str = "completer";
 /// How many wakes, and how many waits, one transaction takes.
-const PAGE: u16 = 200;
+const PAGE: usize = 256;
 
 /// What a run has recorded of a wait or a sleep. Times are the database's, in microseconds since 1970.
 #[derive(Debug, Clone, PartialEq)]
@@ -42,6 +43,21 @@ impl Wait {
         let (signal, since, until) =
             value::decode_fields(json, ["signal", "since", "until"]).map_err(Error::of)?;
         Ok(Self { signal, since, until })
+    }
+
+    /// Binds what its row has beside its run's key.
+    pub(super) fn bind<'a>(
+        &'a self,
+        statement: Statement<'a>,
+        address: &'a Address,
+        state: WaitState,
+    ) -> Statement<'a> {
+        statement
+            .text("signal", self.signal.as_deref())
+            .int("state", state as i64)
+            .int("began_at", self.since)
+            .text("operation", &*address.operation)
+            .text("key", &*address.key)
     }
 
     /// Whether this signal ends the wait: it came by the deadline, and had not expired when the wait began.
@@ -99,14 +115,9 @@ pub(super) async fn write(
     state: WaitState,
 ) -> Result<(), Error> {
     let Some(signal) = wait.signal.as_deref() else { return Ok(()) };
-    let bind = |sql| RunKey { id: run, scope: &address.scope }.bind(table, sql).text("signal", signal);
+    let bind = |sql| wait.bind(RunKey { id: run, scope: &address.scope }.bind(table, sql), address, state);
     tx.execute(bind(const { WAITS.get("delete_wait") })).await?;
-    let insert = bind(const { WAITS.get("insert_wait") })
-        .int("state", state as i64)
-        .int("began_at", wait.since)
-        .text("operation", &*address.operation)
-        .text("key", &*address.key);
-    tx.execute(insert).await?;
+    tx.execute(bind(const { WAITS.get("insert_wait") })).await?;
     insert_wake(tx, table, signal, &address.scope).await
 }
 
@@ -146,36 +157,61 @@ row! {
 }
 
 pub(super) async fn read_wakes(tx: &mut Transaction<'_>, table: &Table) -> Result<Vec<Wake>, Error> {
-    tx.load(Statement::on(table, const { WAITS.get("wakes") }).int("limit", i64::from(PAGE))).await
+    tx.load(Statement::on(table, const { WAITS.get("wakes") }).rough_limit("limit", PAGE)).await
 }
 
 /// Makes the runs due whose signals have come, and marks the late ones. Returns whether more may be left.
 pub(super) async fn wake(tx: &mut Transaction<'_>, table: &Table, wakes: &[Wake]) -> Result<bool, Error> {
     let backend = tx.backend();
-    let query = Statement::on(table, const { WAITS.get("with_keys") })
-        .within(const { WAITS.get("signalled") })
-        .among_texts("signals", backend, wakes.iter().map(|wake| &*wake.signal));
-    let signalled: Vec<Signalled> = tx.load(query.int("limit", i64::from(PAGE))).await?;
+    let has_arrays = tx.is_one_postgres(table).await?;
+    let query =
+        Statement::on(table, const { WAITS.get("with_keys") }).within(const { WAITS.get("signalled") });
+    let query = among(query, backend, has_arrays, wakes.iter().map(|wake| ("", &*wake.signal)));
+    let signalled: Vec<Signalled> = tx.load(query.rough_limit("limit", PAGE)).await?;
     // The wait is marked before the run is looked at. An attempt that begins it again meanwhile then leaves a new one.
     for (state, sql) in [
         (WaitState::Open, const { WAITS.get("mark_woken") }),
         (WaitState::Open, const { WAITS.get("make_due") }),
         (WaitState::Ended, const { WAITS.get("mark_late") }),
     ] {
-        let waits = signalled.iter().filter(|wait| wait.state == state as i64);
+        let waits = signalled
+            .iter()
+            .filter(|wait| wait.state == state as i64)
+            .map(|wait| (&*wait.run, &*wait.signal));
         if waits.clone().next().is_some() {
-            let statement = Statement::on(table, sql)
-                .among_texts("runs", backend, waits.clone().map(|wait| &*wait.run))
-                .among_texts("signals", backend, waits.map(|wait| &*wait.signal));
-            tx.execute(statement).await?;
+            tx.execute(among(Statement::on(table, sql), backend, has_arrays, waits)).await?;
         }
     }
-    if signalled.len() == usize::from(PAGE) {
+    if signalled.len() == PAGE {
         return Ok(true);
     }
-    let ids = Among::List(wakes.iter().map(|wake| wake.id).collect());
-    tx.execute(Statement::on(table, const { WAITS.get("delete_wakes") }).among("among", &ids)).await?;
-    Ok(wakes.len() == usize::from(PAGE))
+    let delete = Statement::on(table, const { WAITS.get("delete_wakes") });
+    let ids = wakes.iter().map(|wake| wake.id);
+    let delete = if has_arrays {
+        delete.part("among", const { WAITS.get("any_wake") }).ints("wake_array", ids)
+    } else {
+        delete.among("among", &Among::List(ids.collect()))
+    };
+    tx.execute(delete).await.map(|_| wakes.len() == PAGE)
+}
+
+/// Binds the lists `$runs` and `$signals`, from pairs of the two.
+fn among<'a>(
+    statement: Statement<'a>,
+    backend: Backend,
+    has_arrays: bool,
+    waits: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+) -> Statement<'a> {
+    let runs = waits.clone().map(|(run, _)| run);
+    let signals = waits.map(|(_, signal)| signal);
+    if !has_arrays {
+        return statement.among_texts("runs", backend, runs).among_texts("signals", backend, signals);
+    }
+    statement
+        .part("runs", const { WAITS.get("any_run") })
+        .texts("run_array", runs.map(Some))
+        .part("signals", const { WAITS.get("any_signal") })
+        .texts("signal_array", signals.map(Some))
 }
 
 #[cfg(test)]

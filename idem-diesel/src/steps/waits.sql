@@ -57,6 +57,16 @@ run_id = $run AND state = 0 ${AND tenant = $tenant};
 -- name: with_keys
 state IN (0, 1) AND signal_key $signals;
 
+-- name: any_run
+-- On PostgreSQL, this and the next two go in place of the lists, so that each statement is planned once.
+= ANY (($opaque $run_array)::text[]);
+
+-- name: any_signal
+= ANY (($opaque $signal_array)::text[]);
+
+-- name: any_wake
+= ANY (($opaque $wake_array)::int8[]);
+
 -- name: wakes
 $select id, signal_key FROM $idem_wakes ORDER BY id LIMIT $limit;
 

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use idem_core::ErrorKind;
 use idem_core::address::Address;
-use idem_core::encryption::Place;
 use idem_core::new_record::{NewRecord, capped_micros};
 use idem_core::record::{self, Stored};
 
-use super::rows::{ParkReason, StepKind, StepRow};
+use super::rows::{StepKind, StepRow};
 use super::tables::{POSTGRES, SHARED};
-use super::waits::{self, Wait, WaitState};
 use crate::backend::Backend;
 use crate::driver::interface::BoxFuture;
 use crate::driver::statement::Statement;
@@ -114,14 +112,7 @@ impl Save {
             Some(record) => bind_store(table, record).within(const { POSTGRES.get("start") }),
             None => Statement::on(table, const { POSTGRES.get("save") }),
         };
-        Ok(self
-            .bind(statement)
-            .bool("is_nested", tx.is_nested())
-            .ints("positions", self.steps.iter().map(|step| step.position))
-            .texts("names", self.steps.iter().map(|step| Some(&*step.name)))
-            .texts("kinds", self.steps.iter().map(|step| Some(&*step.kind)))
-            .ints("versions", self.steps.iter().map(|step| step.version))
-            .blobs("contents", self.steps.iter().map(|step| Some(&*step.content))))
+        Ok(bind_steps(self.bind(statement), &self.steps).bool("is_nested", tx.is_nested()))
     }
 
     fn bind<'a>(&'a self, statement: Statement<'a>) -> Statement<'a> {
@@ -165,6 +156,16 @@ impl LastWrite for Save {
     }
 }
 
+/// Binds the columns of steps as PostgreSQL's arrays.
+pub(super) fn bind_steps<'a>(statement: Statement<'a>, steps: &'a [StepRow]) -> Statement<'a> {
+    statement
+        .ints("positions", steps.iter().map(|step| step.position))
+        .texts("names", steps.iter().map(|step| Some(&*step.name)))
+        .texts("kinds", steps.iter().map(|step| Some(&*step.kind)))
+        .ints("versions", steps.iter().map(|step| step.version))
+        .blobs("contents", steps.iter().map(|step| Some(&*step.content)))
+}
+
 fn require_owner(is_owner: bool) -> Result<(), Error> {
     if is_owner { Ok(()) } else { Err(Error::of(ErrorKind::RunLost)) }
 }
@@ -187,71 +188,6 @@ pub(super) async fn insert_steps(
         tx.execute(statement).await?;
     }
     Ok(())
-}
-
-/// Gives the lease up, with what an attempt that did not finish has left.
-#[derive(Clone)]
-pub(super) struct Release {
-    pub(super) ownership: Ownership,
-    /// Results of calls that no commit is known to have carried.
-    pub(super) unsaved: Vec<StepRow>,
-    pub(super) last_error: Option<String>,
-    pub(super) parked: Option<ParkReason>,
-    /// How long the completer leaves the run alone.
-    pub(super) pause: Duration,
-    /// With this, the run waits in place of pausing, and the attempt does not count.
-    pub(super) waiting: Option<Waiting>,
-}
-
-#[derive(Clone)]
-pub(super) enum Waiting {
-    /// With the run's address.
-    For(Wait, Address),
-    RetryAfter(Duration),
-}
-
-impl Release {
-    pub(super) fn new(ownership: Ownership, last_error: Option<String>, parked: Option<ParkReason>) -> Self {
-        Self { ownership, unsaved: Vec::new(), last_error, parked, pause: Duration::ZERO, waiting: None }
-    }
-
-    /// Returns whether the run was still the owner's.
-    pub(super) async fn commit(&self, mut tx: Transaction<'_>, store: &Store) -> Result<bool, Error> {
-        tx.run_in_own(store.limits().busy_timeout, |tx, _| Box::pin(self.write(tx, store))).await
-    }
-
-    pub(super) async fn write(&self, tx: &mut Transaction<'_>, store: &Store) -> Result<bool, Error> {
-        let table = store.valid_table()?;
-        let ownership = &self.ownership;
-        let encrypt =
-            |text: &str| store.encryption.encrypt(Place::LastError { run: &ownership.run }, text.into());
-        let last_error = self.last_error.as_deref().map(encrypt).transpose().map_err(Error::of)?;
-        let (pause, until) = match &self.waiting {
-            Some(Waiting::For(wait, _)) => (self.pause, Some(wait.until)),
-            Some(Waiting::RetryAfter(pause)) => (*pause, None),
-            None => (self.pause, None),
-        };
-        let statement = ownership
-            .bind(table, const { SHARED.get("release") })
-            .bool("is_waiting", self.waiting.is_some())
-            .int("due_at", until.or(self.parked.is_none().then(|| capped_micros(pause))))
-            .bool("is_from_now", until.is_none())
-            .bool("has_progress", !self.unsaved.is_empty())
-            .text("parked", self.parked.map(ParkReason::word))
-            .int("last_error_version", last_error.is_some().then(|| store.encryption.version()))
-            .bytes("last_error", last_error.as_deref());
-        let is_owner = tx.execute(statement).await? == 1;
-        if is_owner && !self.unsaved.is_empty() {
-            // A commit whose answer was lost may have saved them.
-            let saved: i64 = tx.load_one(ownership.bind(table, const { SHARED.get("count_steps") })).await?;
-            let first_new = self.unsaved.partition_point(|step| step.position < saved);
-            insert_steps(tx, table, ownership.key(), &self.unsaved[first_new..]).await?;
-        }
-        if let (true, Some(Waiting::For(wait, address))) = (is_owner, &self.waiting) {
-            waits::write(tx, table, &ownership.run, address, wait, WaitState::Open).await?;
-        }
-        Ok(is_owner)
-    }
 }
 
 /// Deletes the run and its steps, and makes its record an ordinary one that holds `stored`.

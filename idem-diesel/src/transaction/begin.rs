@@ -61,6 +61,14 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Like `begin_own` on PostgreSQL, with a commit that does not wait for the disk. The next statement must be a query.
+    pub(super) fn begin_unflushed(&mut self) -> Result<(), Error> {
+        self.set_open()?;
+        self.state.unsent_begin =
+            Some(format!("{}; SET LOCAL synchronous_commit = off", self.backend.begin_own()).into());
+        Ok(())
+    }
+
     /// Begins, if possible in one round trip with the next statement.
     ///
     /// On PostgreSQL a query runs even if the BEGIN fails, so it must look for the setting of

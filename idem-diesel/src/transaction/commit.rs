@@ -92,7 +92,7 @@ impl Transaction<'_> {
 }
 
 /// A failed COMMIT has an unknown outcome, unless the server returned a specific error.
-fn unknown_unless_refused(error: Error) -> Error {
+pub(crate) fn unknown_unless_refused(error: Error) -> Error {
     if error.database_error().is_some_and(|source| error_codes::is_refused_commit(source, error.kind())) {
         return error;
     }

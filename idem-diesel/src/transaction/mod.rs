@@ -3,7 +3,7 @@
 mod begin;
 mod body_savepoint;
 pub(crate) mod busy;
-mod commit;
+pub(crate) mod commit;
 pub(crate) mod dyn_pool;
 pub(crate) mod guard;
 pub(crate) mod layout;

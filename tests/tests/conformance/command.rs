@@ -104,7 +104,7 @@ fn a_stuck_payment_is_found_and_settled(db: &Db) {
 }
 
 fn wait_for_debit(shop: &Shop, order: i64) -> Result<Option<String>, Failure> {
-    let identity = Identity::new(&order).stored_argument(&order);
+    let identity = Identity::new(&order).scope("shop").stored_argument(&order);
     Operation::new("debit").store(&shop.store).run_steps(&shop.pool, identity, |steps| {
         steps.wait_for("settled", &format!("debit_{order}"), Duration::from_secs(3600))
     })

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
-    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
 };
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
@@ -46,6 +46,23 @@ fn read_roots(path: Option<&str>) -> Result<RootCertStore> {
         Some(path) => read_certificates(path).context("sslrootcert")?,
     });
     Ok(roots)
+}
+
+/// Citus makes itself a certificate of version 1, which rustls reads only as an authority's.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, rustls::Error> {
+    if let Ok(parsed) = ParsedCertificate::try_from(certificate) {
+        return Ok(parsed.subject_public_key_info());
+    }
+    let mut read = RootCertStore::empty();
+    read.add(certificate.clone())?;
+    let key: Vec<u8> = read.roots.iter().flat_map(|root| root.subject_public_key_info.to_vec()).collect();
+    // An authority's key lacks the header of its sequence: a tag, and the length in as few bytes as it takes.
+    let header = match key.len().to_be_bytes() {
+        [.., 0, low @ ..0x80] => vec![0x30, low],
+        [.., 0, low] => vec![0x30, 0x81, low],
+        [.., high, low] => vec![0x30, 0x82, high, low],
+    };
+    Ok([header, key].concat().into())
 }
 
 /// Checks as much of the server's certificate as `sslmode` asks for. rustls's own verifier always checks all.
@@ -96,7 +113,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -49,7 +49,9 @@ impl Layout {
     pub fn tenants_table(self, name: &str, of_type: &str) -> String {
         let table = format!("CREATE TABLE {name} (tenant {of_type} NOT NULL, n BIGINT)");
         if self.is_on_citus() {
-            return format!("{table}; SELECT create_distributed_table('{name}', 'tenant', shard_count => 4)");
+            return format!(
+                "{table}; SET LOCAL citus.shard_count = 4; SELECT create_distributed_table('{name}', 'tenant', colocate_with => 'none')"
+            );
         }
         format!("{table}; {}", idem_tests::partitioned(name, "tenant"))
     }
