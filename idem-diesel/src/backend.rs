@@ -84,12 +84,13 @@ impl Backend {
         }
     }
 
-    /// PostgreSQL would keep a plan that scans a table because it was small once, and would let a frozen process keep
-    /// its locks. On MySQL a log of statements cannot record READ COMMITTED.
+    /// PostgreSQL would keep a plan that scans a table because it was small once, would sort a whole backlog that it has not
+    /// yet counted, and would let a frozen process keep its locks. On MySQL a log of statements cannot record READ COMMITTED.
     pub(crate) fn begin_own(self) -> Cow<'static, str> {
         match self {
             Self::Postgres => {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; \
+                               SET LOCAL enable_bitmapscan = off; \
                                SET LOCAL idle_in_transaction_session_timeout = '30s'"
                     .into()
             }

@@ -41,6 +41,7 @@ use crate::report::CallReport;
 pub struct Store {
     /// The error says what is wrong with the name.
     table: Result<Table, &'static str>,
+    colocated_with: Option<Result<Table, &'static str>>,
     max_stored_bytes: Option<usize>,
     busy_timeout: Option<Duration>,
     body_timeout: Option<Duration>,
@@ -60,6 +61,7 @@ impl Store {
     pub const fn new() -> Self {
         Self {
             table: Ok(Table::DEFAULT),
+            colocated_with: None,
             max_stored_bytes: None,
             busy_timeout: None,
             body_timeout: None,
@@ -96,9 +98,7 @@ impl Store {
     /// always quotes them, so PostgreSQL keeps their case. With any other name, each use of the store fails with
     /// [`InvalidTable`](ErrorKind::InvalidTable).
     pub fn table(mut self, name: impl AsRef<str>) -> Self {
-        self.table = self
-            .table
-            .and_then(|old| Ok(Table::parse(name.as_ref())?.with_colocation(old.colocated_with().cloned())));
+        self.set_table(Table::parse(name.as_ref()));
         self.cache = self.cache.map(|attached| Arc::new(AttachedCache::new(attached.cache.clone())));
         self
     }
@@ -112,9 +112,14 @@ impl Store {
     /// let store = idem_diesel::Store::new().colocate_with("orders");
     /// ```
     pub fn colocate_with(mut self, table: impl AsRef<str>) -> Self {
-        let other = Table::parse(table.as_ref());
-        self.table = self.table.and_then(|table| Ok(table.with_colocation(Some(other?))));
+        self.colocated_with = Some(Table::parse(table.as_ref()));
+        self.set_table(self.table.clone());
         self
+    }
+
+    fn set_table(&mut self, table: Result<Table, &'static str>) {
+        self.table =
+            table.and_then(|table| Ok(table.with_colocation(self.colocated_with.clone().transpose()?)));
     }
 
     /// The most bytes that a stored response, or a stored request, may have. The default is 4 MiB.

@@ -12,7 +12,7 @@ use crate::cache::attached::AttachedCache;
 use crate::error::Error;
 use crate::keys::params::Selection;
 use crate::keys::rows::Position;
-use crate::keys::{cluster, records, schema};
+use crate::keys::{claims, cluster, records, schema};
 use crate::store::Store;
 use crate::transaction::busy::BusyRetry;
 use crate::transaction::state::Transaction;
@@ -54,6 +54,13 @@ pub(super) async fn erase_scope<S: Serialize + ?Sized>(
     let scope = &canonical::scope(scope).map_err(Error::of)?;
     let table = store.valid_table()?;
     let cache = cache_and_table_id(&mut tx, store).await?;
+    tx.read_outer_depth().await?;
+    // Only a signal can have a scope that is no tenant.
+    if claims::check_scope(tx.layout(table).await?, scope).is_err() {
+        return super::signals::delete_all(&mut tx, store, Selection::Scope(scope), &|| false)
+            .await
+            .map(|()| 0);
+    }
     let deleted = async {
         let busy_timeout = store.limits().busy_timeout;
         let markers =

@@ -126,5 +126,10 @@ pub(crate) async fn check(
 
 async fn check_layout(tx: &mut Transaction<'_>, store: &Store, tables: &[Definition]) -> Result<(), Error> {
     let keys = store.valid_table()?;
-    tx.run_alone(store.limits().busy_timeout, |tx, _| Box::pin(placement::check(tx, keys, tables))).await
+    tx.run_alone(store.limits().busy_timeout, |tx, _| Box::pin(placement::check(tx, keys, tables))).await?;
+    // The outbox alone may be installed without the table of keys.
+    if tables.iter().any(|table| table.is_keys()) {
+        tx.confirm_layout(keys).await?;
+    }
+    Ok(())
 }

@@ -101,7 +101,7 @@ pub(super) async fn purge_page<'a>(
     Ok(DeletedPage { deleted: deleted as u64, next: (addresses.len() == limit as usize).then_some(next) })
 }
 
-/// Moves the notes of a scope's tenant to no tenant, so that nothing names one that is erased.
+/// Once a scope's tenant has no records, moves its notes to no tenant, so that nothing names one that is erased.
 pub(crate) async fn disown_notes(tx: &mut Transaction<'_>, table: &Table, scope: &str) -> Result<(), Error> {
     let take = Statement::on(table, const { FILE.get("take_notes") }).text("scope", scope);
     for operation in tx.load::<String>(take).await? {

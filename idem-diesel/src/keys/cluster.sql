@@ -37,4 +37,6 @@ UPDATE $table SET $marker WHERE $statement;
 DELETE FROM $table WHERE $statement;
 
 -- name: take_notes
-DELETE FROM $table WHERE scope = '' AND kind = 'downstream' ${AND tenant = $tenant} RETURNING operation;
+DELETE FROM $table WHERE scope = '' AND kind = 'downstream' ${AND tenant = $tenant}
+    AND NOT EXISTS (SELECT FROM $table WHERE scope <> '' ${AND tenant = $tenant})
+RETURNING operation;

@@ -17,7 +17,7 @@ use crate::worker::signal::Alarm;
 /// A lane goes back to the table once it has waited this long for a destination that cannot start it. A destination is slow
 /// if a batch would take it longer.
 const MAX_WAIT: Duration = Duration::from_secs(1);
-const MIN_STALL: Duration = Duration::from_millis(50);
+const MIN_STALL: Duration = Duration::from_millis(10);
 /// How long the health of a destination without messages is kept.
 const MEMORY: Duration = Duration::from_secs(600);
 

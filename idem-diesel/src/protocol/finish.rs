@@ -144,10 +144,12 @@ fn lose_round(calls: &mut [CallState], failed_run: &[usize], error: &Error) {
     }
     let is_affected = |call: &CallState| call.is_claimed() || call.needs_commit();
     let is_alone = failed_run.is_empty() && calls.iter().filter(|call| is_affected(call)).count() == 1;
+    // Citus gives this code for any commit that a worker refuses, also for a deferred constraint.
+    let may_hide_refusal = error.sqlstate().as_deref() == Some("XX000");
     for call in calls.iter_mut().filter(|call| call.is_in_transaction()) {
         if !is_affected(call) {
             call.end();
-        } else if is_alone || error.is_retryable() {
+        } else if is_alone || (error.is_retryable() && !may_hide_refusal) {
             call.answer_with(Err(error.clone()));
         } else {
             // One call's constraint must not fail the others for good.

@@ -115,7 +115,7 @@ impl Work for Completing {
                 result = self.start_jobs(pool, counts, &mut started).await.and(woken);
                 let is_known =
                     |operation: &str| self.shared.functions.iter().any(|it| it.operation == operation);
-                self.lookout.look(pool, &self.assignment, is_known).await;
+                self.lookout.look(pool, &self.assignment, &is_known).await;
             }
             let Started { next, has_more } = if result.is_ok() { started } else { Started::default() };
             Turn { next, is_idle: !has_more && self.jobs.is_empty(), result }

@@ -86,13 +86,23 @@ pub(crate) async fn counts(tx: &mut Transaction<'_>, store: &Store, limit: u32) 
 }
 
 /// Steps from one operation to the next in the index.
-async fn operations(tx: &mut Transaction<'_>, store: &Store) -> Result<Vec<String>, Error> {
+pub(super) async fn operations(tx: &mut Transaction<'_>, store: &Store) -> Result<Vec<String>, Error> {
+    row! {
+        struct Next {
+            operation: String,
+            is_last: bool,
+        }
+    }
     let mut operations = Vec::<String>::new();
     loop {
         let query = Statement::on(store.valid_table()?, const { SHARED.get("next_operation") })
             .text("after", operations.last().map_or("", String::as_str));
-        let Some(next) = load_alone(tx, store, query).await?.pop() else { return Ok(operations) };
-        operations.push(next);
+        let next = load_alone::<Next>(tx, store, query).await?.pop();
+        let has_more = next.as_ref().is_some_and(|next| !next.is_last);
+        operations.extend(next.map(|next| next.operation));
+        if !has_more {
+            return Ok(operations);
+        }
     }
 }
 

@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use idem_core::new_record::capped_micros;
 
+use super::lists;
 use super::rows::OVERDUE_AFTER;
 use super::tables::SHARED;
+use crate::admin::counts::load_alone;
 use crate::driver::statement::Statement;
-use crate::driver::table::Table;
 use crate::error::Error;
+use crate::store::Store;
 use crate::transaction::dyn_pool::DynPool;
 use crate::transaction::state::Transaction;
 use crate::warnings::{OncePerOperation, warn};
@@ -29,7 +31,7 @@ impl Lookout {
         &mut self,
         pool: &dyn DynPool,
         assignment: &Assignment,
-        is_known: impl Fn(&str) -> bool,
+        is_known: &(dyn Fn(&str) -> bool + Sync),
     ) {
         static TOLD: OncePerOperation = OncePerOperation::new();
         let store = &assignment.store;
@@ -39,10 +41,7 @@ impl Lookout {
         }
         let overdue = pool.with(|mut tx, _| {
             Box::pin(async move {
-                let table = store.valid_table()?;
-                let found = tx
-                    .run_alone(store.limits().busy_timeout, |tx, _| Box::pin(overdue_operations(tx, table)))
-                    .await?;
+                let found = overdue_operations(&mut tx, store, is_known).await?;
                 #[cfg(feature = "metrics")]
                 if assignment.is_spawned {
                     set_gauges(super::operators::read_status(tx.reborrow(), store).await?);
@@ -52,7 +51,7 @@ impl Lookout {
             })
         });
         for operation in overdue.await.unwrap_or_default() {
-            if !is_known(&operation) && TOLD.is_first(&operation) {
+            if TOLD.is_first(&operation) {
                 warn(&format!(
                     "runs of {operation:?} are overdue, and this completer does not resume that operation. Give a completer its \
                      function, or give the runs up."
@@ -63,22 +62,21 @@ impl Lookout {
     }
 }
 
-/// Steps from one operation to the next in the index, so the number of runs does not matter.
-async fn overdue_operations(tx: &mut Transaction<'_>, table: &Table) -> Result<Vec<String>, Error> {
+/// The operations that have overdue runs, and are not known.
+async fn overdue_operations(
+    tx: &mut Transaction<'_>,
+    store: &Store,
+    is_known: &(dyn Fn(&str) -> bool + Sync),
+) -> Result<Vec<String>, Error> {
     let mut overdue = Vec::new();
-    let mut after = String::new();
-    while let Some(operation) = tx
-        .load_first::<String>(
-            Statement::on(table, const { SHARED.get("next_operation") }).text("after", &*after),
-        )
-        .await?
+    for operation in lists::operations(tx, store).await?.into_iter().filter(|operation| !is_known(operation))
     {
-        let query =
-            Statement::on(table, const { SHARED.get("due") }).text("operation", &*operation).int("limit", 1);
-        if tx.load_first::<()>(query.int("within", -capped_micros(OVERDUE_AFTER))).await?.is_some() {
-            overdue.push(operation.clone());
+        let query = Statement::on(store.valid_table()?, const { SHARED.get("due") })
+            .text("operation", &*operation)
+            .int("within", -capped_micros(OVERDUE_AFTER));
+        if !load_alone::<()>(tx, store, query.int("limit", 1)).await?.is_empty() {
+            overdue.push(operation);
         }
-        after = operation;
     }
     Ok(overdue)
 }
@@ -95,7 +93,7 @@ fn set_gauges(status: super::operators::Status) {
 
 #[cfg(feature = "metrics")]
 #[allow(clippy::cast_precision_loss)]
-async fn set_late_gauge(tx: &mut Transaction<'_>, store: &crate::store::Store) {
+async fn set_late_gauge(tx: &mut Transaction<'_>, store: &Store) {
     let Ok(table) = store.valid_table() else { return };
     let query = &Statement::on(table, const { super::tables::WAITS.get("count_late") });
     if let Ok(late) =

@@ -64,7 +64,8 @@ $select id, scope, owner <> 0, attempts, due_at % 4611686018427387904 - $now FRO
 ) AS due;
 
 -- name: next_operation
-$select operation FROM $idem_runs WHERE operation > $after ORDER BY operation LIMIT 1;
+-- And whether it is the last.
+$select operation, operation = (SELECT max(operation) FROM $idem_runs) FROM $idem_runs WHERE operation > ($opaque $after) ORDER BY operation LIMIT 1;
 
 -- name: operations_open_before
 $select operation FROM $idem_runs WHERE created_at <= $time AND operation <> $operation GROUP BY operation;

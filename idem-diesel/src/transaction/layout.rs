@@ -44,9 +44,7 @@ impl FromRow for Found {
 
 impl Transaction<'_> {
     pub(crate) async fn layout(&mut self, table: &Table) -> Result<Layout, Error> {
-        if table.colocated_with().is_none()
-            && (self.backend != Backend::Postgres || table.schema().is_empty())
-        {
+        if !self.must_ask(table) {
             return Ok(Layout::OneServer);
         }
         let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner).get(table).copied();
@@ -61,6 +59,19 @@ impl Transaction<'_> {
         Ok(self.backend == Backend::Postgres && self.layout(table).await? == Layout::OneServer)
     }
 
+    fn must_ask(&self, table: &Table) -> bool {
+        table.colocated_with().is_some() || (self.backend == Backend::Postgres && !table.schema().is_empty())
+    }
+
+    /// Asks again. Fails if the process has had another answer for this name, as from another database.
+    pub(crate) async fn confirm_layout(&mut self, table: &Table) -> Result<(), Error> {
+        if self.must_ask(table) && self.layout(table).await? != self.learn_layout(table).await? {
+            let detail = "this process has met a table of the same name that lies otherwise; rename one, or start again";
+            return Err(Error::of(Cause::new(ErrorKind::UnsafeTable, detail)));
+        }
+        Ok(())
+    }
+
     async fn learn_layout(&mut self, table: &Table) -> Result<Layout, Error> {
         let found = self.find_table(table).await?;
         let layout = match (table.colocated_with(), found.tenant_type.as_deref().and_then(TenantType::named))
@@ -73,7 +84,7 @@ impl Transaction<'_> {
                 return Err(Error::of(Cause::new(ErrorKind::NotInstalled, detail)));
             }
         };
-        KNOWN.write().unwrap_or_else(PoisonError::into_inner).insert(table.clone(), layout);
+        KNOWN.write().unwrap_or_else(PoisonError::into_inner).entry(table.clone()).or_insert(layout);
         Ok(layout)
     }
 

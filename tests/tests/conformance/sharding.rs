@@ -18,6 +18,8 @@ cases! {
     a_tenants_work_reaches_one_worker_and_commits_in_one_phase: Citus,
     a_message_or_a_signal_commits_with_a_worker_in_two_phases: Citus & Tenants,
     rows_move_from_one_server_with_nothing_lost: Tenants & Sync,
+    rows_move_with_their_schema: Citus & Tenants & Sync,
+    a_constraint_that_fails_on_a_worker_fails_one_event: Citus,
     many_processes_distribute_at_once: Tenants,
     erasing_a_tenant_leaves_nothing_that_names_it: Tenants,
     a_table_that_has_no_tenants_is_named: Tenants & Sync,
@@ -77,6 +79,9 @@ fn a_scope_that_is_no_tenant_runs_nothing(db: &Db) {
     let replies: Vec<_> = replies.into_iter().map(|reply| reply.map_err(|error| error.kind())).collect();
     assert_eq!(replies, [Ok(Executed(1)), Err(ErrorKind::InvalidTenant), Ok(Executed(2))]);
     assert_eq!((db.rows(), db.count("numbered_keys WHERE scope <> ''")), (2, 2));
+
+    conn.signal_with("debit", &1, idem_diesel::steps::SignalOptions::new().scope("acme")).unwrap();
+    assert_eq!((conn.erase_scope("acme").unwrap(), db.count("idem_signals_numbered_keys")), (0, 0));
 }
 
 /// How many workers the session has a connection to, and how many transactions it has prepared on them.
@@ -236,6 +241,41 @@ fn rows_move_from_one_server_with_nothing_lost(db: &Db) {
             "rows are left on the coordinator"
         );
     }
+}
+
+fn rows_move_with_their_schema(db: &Db) {
+    let schema = format!("own_{}", db.schema());
+    db.sql(&format!(
+        "CREATE SCHEMA {schema}; SET LOCAL search_path = {schema}; {}",
+        idem_diesel::sql::POSTGRES
+    ));
+    let conn = &mut *db.connect();
+    let store = Store::new().table(format!("{schema}.idem_keys"));
+    assert_eq!(db.call(conn, &pay().store(&store), Identity::new("k")).unwrap(), Executed(1));
+    db.sql(&format!("SELECT citus_schema_distribute('{schema}')"));
+    db.sql(&format!("SELECT truncate_local_data_after_distributing_table('{schema}.idem_keys')"));
+    conn.install_all_in(&store).unwrap();
+    assert_eq!(db.call(conn, &pay().store(&store), Identity::new("k")).unwrap(), Replayed(1));
+    assert_eq!(conn.number(&format!("SELECT pg_relation_size('{schema}.idem_keys') AS n")), 0);
+    db.sql(&format!("DROP SCHEMA {schema} CASCADE"));
+}
+
+fn a_constraint_that_fails_on_a_worker_fails_one_event(db: &Db) {
+    db.sql("CREATE TABLE refunds (tenant text, n BIGINT, UNIQUE (tenant, n) DEFERRABLE INITIALLY DEFERRED)");
+    if layout().has_tenants() {
+        db.sql("SELECT create_distributed_table('refunds', 'tenant', colocate_with => 'tenants')");
+    }
+    db.sql("INSERT INTO refunds VALUES ('shop', 2)");
+    let replies = db.connect().run_batch(
+        &pay(),
+        &[1, 2, 3],
+        |n| Identity::new(n).scope("shop"),
+        |conn, &n, _| {
+            Ok(conn.execute(&format!("INSERT INTO refunds VALUES ('shop', {n})")).map(|()| n)?.into())
+        },
+    );
+    assert_eq!(replies.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
+    assert_eq!((db.count("refunds"), db.records()), (3, 2));
 }
 
 fn many_processes_distribute_at_once(db: &Db) {

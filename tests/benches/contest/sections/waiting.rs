@@ -25,6 +25,8 @@ use crate::timing::{interleave, timed};
 
 const LANES: [&str; 3] = ["idem", "durare", "temporal"];
 const CLIENTS: u32 = 64;
+/// Clients, and payments for each.
+const WARM_UP: [u32; 2] = [16, 40];
 /// As each peer's.
 const POOL_SIZE: usize = 10;
 
@@ -156,7 +158,10 @@ pub fn measure(plan: &Plan, row: &Row) -> Result<()> {
         executor.finish(async { shop.completer().interval(interval).spawn_async(shop.pool.clone()) })
     };
     let completer = spawn(Duration::from_secs(1));
-    let mut runs = 0;
+    // PostgreSQL plans a statement anew for its first five uses on each connection, and a round has only a few payments.
+    executor.finish(shop.pay_many(WARM_UP[0], WARM_UP[1]))?;
+    peers[0].pay_many(WARM_UP[0], WARM_UP[1])?;
+    let mut runs = 2 * WARM_UP[0] * WARM_UP[1];
     for (work, clients, each, rounds, millis) in [("alone", 1, 1, 9, 6000), ("crowd", CLIENTS, 4, 3, 0)] {
         let series = interleave(LANES.len(), rounds, plan.millis(millis), |lane| {
             runs += clients * each;

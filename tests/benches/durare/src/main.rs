@@ -1,10 +1,15 @@
 //! Answers each line of its input with the nanoseconds that its work took. A key alone is one checkout. With two numbers
 //! before it, so many clients each make so many debits.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use durare::{DurableContext, DurableEngine, Result, Tx, WorkflowOptions, params};
+use tokio::sync::oneshot;
+
+/// Each hears when its workflow has come to the wait, as a bank cannot answer before it is called.
+static CLIENTS: Mutex<BTreeMap<String, oneshot::Sender<()>>> = Mutex::new(BTreeMap::new());
 
 #[durare::transaction]
 async fn reserve(ctx: &DurableContext, tx: &mut Tx<'_>, cents: i64) -> Result<i64> {
@@ -44,6 +49,9 @@ async fn checkout(ctx: DurableContext, cents: i64) -> Result<i64> {
 async fn debit(ctx: DurableContext, cents: i64) -> Result<i64> {
     let hold = reserve(&ctx, cents).await?;
     let charged = charge(&ctx, hold).await?;
+    if let Some(client) = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner).remove(ctx.workflow_id()) {
+        _ = client.send(());
+    }
     ctx.recv::<i64>("settled", Duration::from_secs(3600)).await?;
     confirm(&ctx, charged).await
 }
@@ -51,7 +59,10 @@ async fn debit(ctx: DurableContext, cents: i64) -> Result<i64> {
 async fn debits(engine: Arc<DurableEngine>, key: String, count: u32) -> Result<()> {
     for number in 0..count {
         let id = format!("{key} {number}");
+        let (client, is_waiting) = oneshot::channel();
+        CLIENTS.lock().unwrap_or_else(PoisonError::into_inner).insert(id.clone(), client);
         let run = engine.start_with(Debit, 500, WorkflowOptions::with_id(&id)).await?;
+        _ = is_waiting.await;
         engine.send(&id, 1, "settled").await?;
         run.await?;
     }
