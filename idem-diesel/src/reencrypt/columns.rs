@@ -138,6 +138,7 @@ impl Column {
         tx: &mut Transaction<'_>,
         store: &Store,
         key: &Key,
+        is_dry_run: bool,
     ) -> Result<Rewritten, Error> {
         let table = store.valid_table()?;
         let [_, lock, update] = self.statements();
@@ -165,6 +166,9 @@ impl Column {
             return Ok(Rewritten::Unreadable);
         };
         let stored = store.encryption.encrypt(place, value).map_err(Error::of)?;
-        tx.execute(key.bind(table, update).bytes("stored", Some(&stored))).await.map(|_| Rewritten::Whole)
+        if !is_dry_run {
+            tx.execute(key.bind(table, update).bytes("stored", Some(&stored))).await?;
+        }
+        Ok(Rewritten::Whole)
     }
 }

@@ -70,6 +70,7 @@ pub struct Reencryption {
     pub busy: u64,
     drops_fingerprints: bool,
     includes_clear: bool,
+    is_dry_run: bool,
     column: usize,
     after: Key,
 }
@@ -91,6 +92,12 @@ impl Reencryption {
     /// under `Store::encrypt_outbox`.
     pub fn include_clear(mut self) -> Self {
         self.includes_clear = true;
+        self
+    }
+
+    /// Counts as a real pass would, and writes nothing. This finds a missing secret before any row has changed.
+    pub fn dry_run(mut self) -> Self {
+        self.is_dry_run = true;
         self
     }
 
@@ -141,7 +148,7 @@ async fn next_page(
     let stale: Vec<_> = page.iter().filter(|seen| seen.is_stale).map(|seen| &seen.key).collect();
     for batch in stale.chunks(BATCH) {
         let started = Instant::now();
-        for rewritten in rewrite(&mut tx, store, column, batch, progress.drops_fingerprints).await? {
+        for rewritten in rewrite(&mut tx, store, column, batch, progress).await? {
             progress.note(rewritten);
         }
         // SQLite keeps no queue for its one write lock, so other writers need a gap to get it.
@@ -161,15 +168,18 @@ async fn rewrite(
     store: &Store,
     column: Column,
     batch: &[&Key],
-    drops_fingerprints: bool,
+    options: &Reencryption,
 ) -> Result<Vec<Rewritten>, Error> {
     let outcomes = tx.run_in_own(store.limits().busy_timeout, |tx, _| {
         Box::pin(async move {
             let mut outcomes = Vec::new();
             for key in batch {
                 outcomes.push(match column {
-                    Column::Record => record::rewrite(tx, store, key, drops_fingerprints).await?,
-                    _ => column.rewrite(tx, store, key).await?,
+                    Column::Record => {
+                        record::rewrite(tx, store, key, options.drops_fingerprints, options.is_dry_run)
+                            .await?
+                    }
+                    _ => column.rewrite(tx, store, key, options.is_dry_run).await?,
                 });
             }
             Ok(outcomes)

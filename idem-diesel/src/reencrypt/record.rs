@@ -20,6 +20,7 @@ pub(super) async fn rewrite(
     store: &Store,
     key: &Key,
     drops_fingerprint: bool,
+    is_dry_run: bool,
 ) -> Result<Rewritten, Error> {
     let table = store.valid_table()?;
     let secret = store.encryption.current_secret_id().unwrap_or_default();
@@ -41,6 +42,9 @@ pub(super) async fn rewrite(
         } else {
             return Ok(Rewritten::OnlyFingerprintLeft);
         }
+    }
+    if is_dry_run {
+        return Ok(rewritten);
     }
     encrypt(&mut row, &store.encryption).map_err(Error::of)?;
     let update = key

@@ -289,7 +289,11 @@ fn secrets_come_from_the_environment_or_a_file(db: &Db) {
     }
     with_secrets("tiny", "status").expect(2, "shorter than 32 bytes");
     with_secrets("base64:???", "status").expect(2, "secret 1");
-    with_secrets(new, "reencrypt --yes").expect(2, "Unreadable");
+    with_secrets(new, "reencrypt --yes --skip-unreadable").expect(1, "Unreadable");
+    let lost = [9; 32];
+    db.call(&mut *db.connect(), &pay().store(with(&lost)), Identity::new("lost").scope("lost")).unwrap();
+    with_secrets(&format!("{new} {old}"), "reencrypt --yes").expect(2, "a secret that is missing");
+    db.connect().erase_scope("lost").unwrap();
     with_secrets(&old, "show 1").expect(0, "[1,500]");
 
     let mut file = tempfile::NamedTempFile::new().unwrap();

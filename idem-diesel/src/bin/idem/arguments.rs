@@ -85,14 +85,7 @@ pub enum OnDatabase {
     /// Delete what has expired
     Purge,
     /// Encrypt with the current secret what old secrets protect
-    Reencrypt {
-        /// Delete fingerprints that need an old secret. A different request with such a key then replays.
-        #[arg(long)]
-        drop_fingerprints: bool,
-        /// Also encrypt what was stored in clear, except messages
-        #[arg(long)]
-        include_clear: bool,
-    },
+    Reencrypt(Reencrypt),
     /// Create the tables that are missing
     Install {
         /// Also create the index that makes `show` and `forget` fast
@@ -258,4 +251,17 @@ pub fn json_or_string(text: &str) -> Result<Value, String> {
         Ok(Value::Number(number)) if number.is_f64() => Ok(text.into()),
         parsed => Ok(parsed.unwrap_or_else(|_| text.into())),
     }
+}
+
+#[derive(Args)]
+pub struct Reencrypt {
+    /// Delete fingerprints that need an old secret. A different request with such a key then replays.
+    #[arg(long)]
+    pub drop_fingerprints: bool,
+    /// Also encrypt what was stored in clear, except messages
+    #[arg(long)]
+    pub include_clear: bool,
+    /// Go on though some values cannot be read, and leave those as they are
+    #[arg(long)]
+    pub skip_unreadable: bool,
 }

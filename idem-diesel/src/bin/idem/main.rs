@@ -78,9 +78,7 @@ async fn run(command: OnDatabase, options: Options) -> Result<bool> {
     match command {
         OnDatabase::Status => return status::status(session).await,
         OnDatabase::Check => return tables::check(session).await,
-        OnDatabase::Reencrypt { drop_fingerprints, include_clear } => {
-            return reencrypt::reencrypt(session, drop_fingerprints, include_clear).await;
-        }
+        OnDatabase::Reencrypt(options) => return reencrypt::reencrypt(session, &options).await,
         OnDatabase::Show(key) => show::key(session, &key).await?,
         OnDatabase::Runs(command) => runs::run(session, command).await?,
         OnDatabase::Messages(command) => messages::run(session, command).await?,

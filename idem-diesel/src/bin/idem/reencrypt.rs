@@ -4,27 +4,27 @@ use anyhow::{Result, ensure};
 use idem_diesel::{Reencryption, count_with_old_secrets_async, reencrypt_async};
 use serde_json::json;
 
+use crate::arguments::Reencrypt;
 use crate::output;
 use crate::secrets::HOW_TO_GIVE;
 use crate::session::Session;
 
 /// Returns whether the old secrets can retire.
-pub async fn reencrypt(
-    session: &mut Session,
-    drops_fingerprints: bool,
-    includes_clear: bool,
-) -> Result<bool> {
+pub async fn reencrypt(session: &mut Session, options: &Reencrypt) -> Result<bool> {
     ensure!(session.has_secrets, "there is no secret to encrypt with; {HOW_TO_GIVE}");
     let mut work = Reencryption::new();
     let mut plan =
         String::from("This encrypts with the first secret what the others protect. Every node must have it.");
-    if includes_clear {
+    if options.include_clear {
         work = work.include_clear();
         plan += " It encrypts what is in clear too.";
     }
-    if drops_fingerprints {
+    if options.drop_fingerprints {
         work = work.drop_fingerprints();
         plan += " It deletes old fingerprints for good, so a different request with such a key then replays.";
+    }
+    if !options.skip_unreadable {
+        require_readable(session, work.clone().dry_run()).await?;
     }
     session.confirm(&plan)?;
 
@@ -40,8 +40,20 @@ pub async fn reencrypt(
     drop(progress);
 
     print(session, &work, left)?;
-    ensure!(work.unreadable == 0, "some values were altered, or their secret is missing; {HOW_TO_GIVE}");
-    Ok(left == 0 && work.busy == 0)
+    Ok(left == 0 && work.busy == 0 && work.unreadable == 0)
+}
+
+async fn require_readable(session: &mut Session, mut dry_run: Reencryption) -> Result<()> {
+    let progress = output::progress("Checking the secrets");
+    while reencrypt_async(&mut session.db(), &mut dry_run).await? && dry_run.unreadable == 0 {
+        progress.set_message(format!("Checking the secrets: {} read", dry_run.seen));
+    }
+    ensure!(
+        dry_run.unreadable == 0,
+        "some values need a secret that is missing, or were altered, and nothing was changed; {HOW_TO_GIVE}, or pass \
+         --skip-unreadable"
+    );
+    Ok(())
 }
 
 fn print(session: &Session, work: &Reencryption, left: u64) -> Result<()> {
