@@ -109,6 +109,7 @@ fn main() -> std::process::ExitCode {
         store::CASES,
         stored::CASES,
         stored::second::CASES,
+        stored::third::CASES,
         caching::CASES,
         encryption::CASES,
         outbox::CASES,

@@ -161,6 +161,7 @@ pub const SHARDED: &[&str] = &[
     "sharding::",
     "steps_waiting::a_",
     "steps_waiting::signals_expire",
+    "stored::third::",
 ];
 
 pub const CORE: &[&str] = &[

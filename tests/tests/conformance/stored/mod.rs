@@ -1,6 +1,7 @@
 //! Tables that earlier releases wrote. Each file is a dump of `every_kind` on that database, and never changes.
 
 pub mod second;
+pub mod third;
 
 use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
@@ -9,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use idem_diesel::axum::Answer;
 use idem_diesel::records::RecordKind;
-use idem_diesel::{Error, ErrorKind, Identity, OnError, Operation, Outcome, RawBody, Store};
+use idem_diesel::{Error, ErrorKind, Identity, Keyring, OnError, Operation, Outcome, RawBody, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::{Conn, Db, Server, kind, pay, wait};
@@ -88,6 +89,18 @@ fn contents(conn: &mut Conn) -> Vec<String> {
         )
     };
     records.iter().map(content).collect()
+}
+
+fn keyring() -> Keyring {
+    Keyring::new(b"a secret that only these dumps use").unwrap()
+}
+
+/// Drops all of idem's tables, and `others`.
+fn drop_tables(db: &Db, others: &[&str]) {
+    let own =
+        ["keys", "runs", "steps", "outbox", "held", "leases", "queues", "relay", "signals", "waits", "wakes"];
+    own.iter().for_each(|table| db.sql(&format!("DROP TABLE idem_{table}")));
+    others.iter().for_each(|table| db.sql(&format!("DROP TABLE {table}")));
 }
 
 fn restore(db: &Db) {

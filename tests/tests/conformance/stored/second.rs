@@ -1,11 +1,13 @@
 //! What the second release added: encrypted records of each kind, runs of steps, and messages.
 //!
-//! Each file in `v2` is a dump of `write_all`, and never changes.
+//! Each file in `v2` is a dump of `write_all`, and never changes. For those in `v2/parked`, commit b17abee ran it, and its
+//! completer then parked both runs.
 
 use idem_diesel::Outcome::Executed;
-use idem_diesel::{Keyring, Message, Store, Undelivered};
+use idem_diesel::steps::{ParkReason, Run};
+use idem_diesel::{Message, Store, Undelivered};
 
-use super::{CENTURY, every_kind};
+use super::{CENTURY, drop_tables, every_kind, keyring};
 use crate::broker::{Broker, pending};
 use crate::harness::{Conn, Db, Server};
 use crate::shop::{Failure, Shop, Step, idem, open_rows};
@@ -13,6 +15,7 @@ use crate::shop::{Failure, Shop, Step, idem, open_rows};
 cases! {
     version_2_and_the_new_tables_open_whole,
     they_also_open_after_diesels_migrations: Sync,
+    parked_runs_open_whole: Native,
 }
 
 /// The downstream keys that the open calls of orders 1 and 2 were sent with.
@@ -22,7 +25,7 @@ const SENT_KEYS: [&str; 2] = [
 ];
 
 fn store() -> Store {
-    Store::new().encrypt(Keyring::new(b"a secret that only these dumps use").unwrap()).encrypt_outbox()
+    Store::new().encrypt(keyring()).encrypt_outbox()
 }
 
 fn shop(db: &Db, store: Store) -> Shop {
@@ -68,26 +71,44 @@ fn write_all(db: &Db) -> Vec<String> {
 }
 
 fn version_2_and_the_new_tables_open_whole(db: &Db) {
-    open_after(db, |conn| conn.install_all().unwrap());
+    open_after(db, dump(db), |conn| conn.install_all().unwrap());
 }
 
 fn they_also_open_after_diesels_migrations(db: &Db) {
-    open_after(db, |conn| assert_eq!(conn.migrate(&crate::schema::migrations(db), false), 4));
+    open_after(db, dump(db), |conn| assert_eq!(conn.migrate(&crate::schema::migrations(db), false), 4));
 }
 
-fn open_after(db: &Db, upgrade: impl FnOnce(&mut Conn)) {
-    let first = write_all(db);
-    for table in
-        ["keys", "runs", "steps", "outbox", "held", "leases", "queues", "relay", "signals", "waits", "wakes"]
-    {
-        db.sql(&format!("DROP TABLE idem_{table}"));
-    }
-    db.sql(match db.server() {
+fn parked_runs_open_whole(db: &Db) {
+    let dump = match db.server() {
+        Server::Sqlite => include_str!("v2/parked/sqlite.sql"),
+        Server::Postgres => include_str!("v2/parked/postgres.sql"),
+        Server::Mariadb => include_str!("v2/parked/mariadb.sql"),
+        Server::Mysql => include_str!("v2/parked/mysql.sql"),
+    };
+    open_after(db, dump, |conn| {
+        conn.install_all().unwrap();
+        let parked = conn.list_parked_runs_in(&store(), None, 9).unwrap();
+        assert_eq!(
+            parked.iter().map(Run::parked).collect::<Vec<_>>(),
+            [Some(ParkReason::TooManyAttempts); 2]
+        );
+        assert!(parked.iter().all(|run| conn.retry_run(run.id()).unwrap()));
+    });
+}
+
+fn dump(db: &Db) -> &'static str {
+    match db.server() {
         Server::Sqlite => include_str!("v2/sqlite.sql"),
         Server::Postgres => include_str!("v2/postgres.sql"),
         Server::Mariadb => include_str!("v2/mariadb.sql"),
         Server::Mysql => include_str!("v2/mysql.sql"),
-    });
+    }
+}
+
+fn open_after(db: &Db, dump: &str, upgrade: impl FnOnce(&mut Conn)) {
+    let first = write_all(db);
+    drop_tables(db, &[]);
+    db.sql(dump);
     upgrade(&mut *db.connect());
     db.connect().check_all().unwrap();
     let (conn, broker, shop) = (&mut *db.connect(), Broker::open(db), shop(db, store()));
