@@ -38,6 +38,8 @@ pub(crate) struct Quirks {
     pub(crate) joins_begin: bool,
     /// `execute_and_commit` saves a round trip.
     pub(crate) joins_commit: bool,
+    /// `load_all` makes one round trip, and takes writes too.
+    pub(crate) pipelines: bool,
     /// After a statement's future is dropped, the driver takes its answer for that of the next statement.
     pub(crate) can_mix_up_answers: bool,
     /// A statement whose future is dropped may still run, even after a later one. No rollback can then be trusted.
@@ -99,6 +101,24 @@ pub(crate) trait Driver: Send {
         Box::pin(async move {
             self.batch(begin).await?;
             self.load(statement).await
+        })
+    }
+
+    /// Gives each statement's rows, or the first error. The statements may run even though `begin` has failed.
+    fn load_all<'a>(
+        &'a mut self,
+        begin: Option<&'a str>,
+        statements: Vec<Statement<'a>>,
+    ) -> BoxFuture<'a, QueryResult<Vec<Vec<Row>>>> {
+        Box::pin(async move {
+            if let Some(begin) = begin {
+                self.batch(begin).await?;
+            }
+            let mut answers = Vec::new();
+            for statement in statements {
+                answers.push(self.load(statement).await?);
+            }
+            Ok(answers)
         })
     }
 

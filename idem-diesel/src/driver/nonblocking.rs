@@ -76,7 +76,7 @@ fn send(conn: &mut impl SimpleAsyncConnection, sql: Option<&str>) {
 
 #[cfg(feature = "async-postgres")]
 mod postgres {
-    use futures_util::future::{OptionFuture, join, join3};
+    use futures_util::future::{OptionFuture, join, join_all, join3};
 
     #[allow(clippy::wildcard_imports)]
     use super::*;
@@ -89,7 +89,25 @@ mod postgres {
         networked!(std::convert::identity);
 
         fn quirks(&mut self) -> Quirks {
-            Quirks { joins_begin: true, joins_commit: true, ..Quirks::default() }
+            Quirks { joins_begin: true, joins_commit: true, pipelines: true, ..Quirks::default() }
+        }
+
+        // The statements keep their order, as each waits its turn at the statement cache and is sent as it leaves.
+        fn load_all<'a>(
+            &'a mut self,
+            begin: Option<&'a str>,
+            statements: Vec<Statement<'a>>,
+        ) -> BoxFuture<'a, QueryResult<Vec<Vec<Row>>>> {
+            Box::pin(async move {
+                let mut conn = &*self;
+                let loads = statements.into_iter().map(move |statement| async move {
+                    RunQueryDsl::load(statement, &mut { conn }).await
+                });
+                let begun = OptionFuture::from(begin.map(|begin| conn.batch_execute(begin)));
+                let (begun, answers) = unconstrained(join(begun, join_all(loads))).await;
+                begun.transpose()?;
+                answers.into_iter().collect()
+            })
         }
 
         fn begin_and_load<'a>(

@@ -28,7 +28,11 @@ pub(crate) async fn lookup(
     table: &Table,
     address: &Address,
 ) -> Result<Option<RecordRow>, Error> {
-    tx.load_first(bind_address(table, common_sql(tx.backend()).lookup, address)).await
+    tx.load_first(lookup_query(tx.backend(), table, address)).await
+}
+
+pub(crate) fn lookup_query<'a>(backend: Backend, table: &Table, address: &'a Address) -> Statement<'a> {
+    bind_address(table, common_sql(backend).lookup, address)
 }
 
 /// When the operation's first run began, as the note of `notes::note_run` tells. With tenants it may be any one's first run.

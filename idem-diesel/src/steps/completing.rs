@@ -5,32 +5,29 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use idem_core::new_record::capped_micros;
+use idem_core::ErrorKind;
 use idem_core::retry::Attempts;
-use idem_core::{ErrorKind, random};
 
+use super::due::{self, DueRun, Owned};
 use super::functions::Function;
-use super::handover::{Handover, Stage};
+use super::handover::Stage;
 use super::job::{Job, Jobs, Place};
 use super::overdue::Lookout;
 use super::release::Release;
-use super::rows::{ParkReason, RunRow, StepRow};
-use super::tables::SHARED;
-use super::writes::Ownership;
-use super::{observe, take, waits};
+use super::rows::ParkReason;
+use super::{observe, waits};
 use crate::context::within;
 use crate::driver::interface::BoxFuture;
-use crate::driver::statement::Statement;
 use crate::error::Error;
-use crate::keys::records;
-use crate::keys::rows::{duration, row};
-use crate::store::Store;
+use crate::keys::params::RunKey;
+use crate::keys::rows::duration;
 use crate::transaction::dyn_pool::DynPool;
-use crate::transaction::state::Transaction;
 use crate::worker::run::{Assignment, Turn, Work};
 use crate::worker::wake::Watch;
 use crate::worker::{jobs, trace};
 
+/// The most runs that one transaction takes.
+const TAKEN_TOGETHER: usize = 16;
 /// How soon a store looks again, while it has runs due and other attempts have all the places.
 const PAUSE_WITHOUT_PLACE: Duration = Duration::from_millis(100);
 /// A turn also finds the runs that are due within this time, so that the next one comes in time for them.
@@ -64,13 +61,9 @@ pub(super) struct Shared {
     pub(super) interval: Duration,
 }
 
-row! {
-    struct DueRun {
-        id: String,
-        scope: String,
-        has_crashed: bool,
-        attempts: i64,
-        until_due: i64,
+impl Shared {
+    fn function(&self, operation: &str) -> Option<&Function> {
+        self.functions.iter().find(|function| function.operation == operation)
     }
 }
 
@@ -113,8 +106,7 @@ impl Work for Completing {
                 // A failure to wake some runs must not keep the others from being resumed.
                 let woken = self.wake_runs(pool).await.map(|woken| started = woken);
                 result = self.start_jobs(pool, counts, &mut started).await.and(woken);
-                let is_known =
-                    |operation: &str| self.shared.functions.iter().any(|it| it.operation == operation);
+                let is_known = |operation: &str| self.shared.function(operation).is_some();
                 self.lookout.look(pool, &self.assignment, &is_known).await;
             }
             let Started { next, has_more } = if result.is_ok() { started } else { Started::default() };
@@ -215,8 +207,41 @@ impl Completing {
         started: &mut Started,
     ) -> Result<(), Error> {
         let shared = self.shared.clone();
-        let Limits { concurrency, attempts } = shared.limits;
-        for (function, due) in self.find_due(pool, &shared.functions).await? {
+        let due = self.find_due(pool, &shared.functions).await?;
+        let (chosen, is_alone) = self.choose(&due, started);
+        let store = &self.assignment.store.clone();
+        let table = store.valid_table()?;
+        // On Citus, a transaction with several tenants would commit in two phases.
+        let together = if table.colocated_with().is_some() { 1 } else { TAKEN_TOGETHER };
+        let mut result = Ok(());
+        for runs in chosen.chunks(together) {
+            let attempts = shared.limits.attempts;
+            let take = pool.with(|mut tx, _| {
+                Box::pin(async move {
+                    let busy_timeout = store.limits().busy_timeout;
+                    tx.run_repeatable(table, busy_timeout, |tx, _| {
+                        Box::pin(due::take_all(tx, store, attempts, runs))
+                    })
+                    .await
+                })
+            });
+            let owned = take.await?;
+            // A caller's retry may have a run's lock for a moment.
+            started.look_within(if owned.is_empty() { PAUSE_WITHOUT_PLACE } else { Duration::ZERO });
+            started.has_more |= !owned.is_empty();
+            for owned in owned {
+                result = result.and(self.start_job(pool, owned, is_alone, counts).await);
+            }
+        }
+        result
+    }
+
+    /// The runs that may start now, and whether that is one which must run alone.
+    fn choose<'d>(&self, due: &'d [(&Function, DueRun)], started: &mut Started) -> (Vec<RunKey<'d>>, bool) {
+        let Limits { concurrency, attempts } = self.shared.limits;
+        let mut chosen = Vec::new();
+        let mut has_lone_run = false;
+        for (function, due) in due {
             if self.jobs.iter().any(|job| job.ownership.run == due.id) {
                 continue;
             }
@@ -225,24 +250,23 @@ impl Completing {
                 break;
             }
             let is_alone = due.has_crashed && (due.attempts >= 2 || attempts.are_used_up(due.attempts + 1));
-            match shared.jobs.place(&function.operation, is_alone, concurrency) {
-                Place::Free if self.start_job(pool, function, &due, is_alone, counts).await? => {
-                    *started = Started { next: Some(Duration::ZERO), has_more: true };
+            let has_room = !has_lone_run && (!is_alone || chosen.is_empty());
+            match self.shared.jobs.place(&function.operation, is_alone, chosen.len(), concurrency) {
+                Place::Free if has_room => {
+                    chosen.push(RunKey { id: &due.id, scope: &due.scope });
+                    has_lone_run = is_alone;
                 }
-                // A caller's retry may have the run's lock for a moment.
-                Place::Free => started.look_within(PAUSE_WITHOUT_PLACE),
                 Place::NotForOperation => {}
-                Place::NotForAny => {
+                Place::Free | Place::NotForAny => {
                     started.look_within(PAUSE_WITHOUT_PLACE);
                     started.has_more = true;
                     break;
                 }
             }
         }
-        Ok(())
+        (chosen, has_lone_run)
     }
 
-    /// Each operation has its own range of an index, so parked runs and those of other operations cost nothing.
     async fn find_due<'f>(
         &self,
         pool: &dyn DynPool,
@@ -251,54 +275,36 @@ impl Completing {
         let store = &self.assignment.store;
         let table = store.valid_table()?;
         let limit = 2 * self.shared.limits.concurrency + self.jobs.len();
-        let within =
-            capped_micros(self.shared.interval.saturating_mul(60).min(HORIZON).max(self.shared.interval));
+        let within = self.shared.interval.saturating_mul(60).min(HORIZON).max(self.shared.interval);
+        let queries: &Vec<_> =
+            &functions.iter().map(|function| due::query(table, &function.operation, within, limit)).collect();
         let find = pool.with(|mut tx, _| {
             Box::pin(async move {
-                let mut found = Vec::new();
-                for function in functions {
-                    let query = Statement::on(table, const { SHARED.get("due") })
-                        .text("operation", &*function.operation);
-                    let query = &query.int("within", within).rough_limit("limit", limit);
-                    let due = tx.run_alone(store.limits().busy_timeout, |tx, _| {
-                        Box::pin(tx.load::<DueRun>(query.clone()))
-                    });
-                    found.extend(due.await?.into_iter().map(|due| (function, due)));
-                }
-                found.sort_by_key(|(_, due)| due.until_due);
-                tx.end_implicit().await.map(|()| found)
+                let busy_timeout = store.limits().busy_timeout;
+                let answers = tx
+                    .run_alone(busy_timeout, |tx, _| Box::pin(tx.run_all(Vec::new(), queries.clone())))
+                    .await?;
+                tx.end_implicit().await.map(|()| answers)
             })
         });
-        find.await
+        let mut found = Vec::new();
+        for (function, rows) in functions.iter().zip(find.await?) {
+            found.extend(rows.all::<DueRun>()?.into_iter().map(|due| (function, due)));
+        }
+        found.sort_by_key(|(_, due)| due.until_due);
+        Ok(found)
     }
 
-    /// Returns whether the run was still due.
     async fn start_job(
         &mut self,
         pool: &dyn DynPool,
-        function: &Function,
-        due: &DueRun,
+        Owned { run, ownership, handover, cause }: Owned,
         is_alone: bool,
         counts: &mut Completed,
-    ) -> Result<bool, Error> {
+    ) -> Result<(), Error> {
         let store = &self.assignment.store;
         let limits = self.shared.limits.attempts;
-        let owner = random::positive().map_err(Error::of)?;
-        let ownership = Ownership { run: due.id.clone(), scope: due.scope.clone(), owner };
-        let table = store.valid_table()?;
-        let owned = &ownership;
-        let taken = pool.with(|mut tx, _| {
-            Box::pin(async move {
-                let busy_timeout = store.limits().busy_timeout;
-                tx.run_repeatable(table, busy_timeout, |tx, _| Box::pin(take_due(tx, store, limits, owned)))
-                    .await
-            })
-        });
-        let (run, handover, cause) = match taken.await? {
-            Take::Taken { run, handover, cause } => (run, handover, cause),
-            Take::NotDue => return Ok(false),
-            Take::DeletedOrphan => return Ok(true),
-        };
+        let Some(function) = self.shared.function(&run.operation) else { return Ok(()) };
         let attempts = run.attempts + 1;
         let call = match run.decrypt_arguments(&store.encryption) {
             _ if limits.are_used_up(run.attempts) => Err((None, Some(ParkReason::TooManyAttempts))),
@@ -312,7 +318,7 @@ impl Completing {
             Ok(call) => trace::Span::new("idem.resume", cause.as_deref().into_iter()).around(call),
             Err((error, parked)) => {
                 let release = Release::new(ownership, error, parked);
-                return self.release(pool, &run.operation, release, attempts, counts).await.map(|()| true);
+                return self.release(pool, &run.operation, release, attempts, counts).await;
             }
         };
         let context = handover.context();
@@ -334,48 +340,6 @@ impl Completing {
             alarm.ring();
         };
         jobs::spawn(pool.mode(), function.mode, Box::pin(work));
-        Ok(true)
+        Ok(())
     }
-}
-
-enum Take {
-    Taken {
-        /// As it was before.
-        run: Box<RunRow>,
-        handover: Arc<Handover>,
-        /// The `traceparent` of the call that began it.
-        cause: Option<String>,
-    },
-    NotDue,
-    DeletedOrphan,
-}
-
-/// Takes the run if it is still due, and counts the attempt before it can crash.
-async fn take_due(
-    tx: &mut Transaction<'_>,
-    store: &Store,
-    limits: Attempts,
-    ownership: &Ownership,
-) -> Result<Take, Error> {
-    let id = &*ownership.run;
-    let table = store.valid_table()?;
-    let Some(run) = take::try_lock(tx, table, ownership.key()).await?.filter(RunRow::is_due) else {
-        return Ok(Take::NotDue);
-    };
-    let address = run.address();
-    let record = records::lookup(tx, table, &address).await?;
-    // SQL of an operator may have deleted the key without its run.
-    let Some(record) = record.filter(|record| record.run_id().as_deref() == Some(id)) else {
-        return records::delete_run(tx, table, ownership.key(), None).await.map(|_| Take::DeletedOrphan);
-    };
-    let attempts = run.attempts + i64::from(!limits.are_used_up(run.attempts));
-    let taken = take::take(tx, table, &run, ownership.owner, duration(run.lease), attempts).await?;
-    let trace = taken.steps.iter().find(|step| step.kind == StepRow::TRACE);
-    let cause = trace
-        .and_then(|step| String::from_utf8(step.clone().decrypt(&address, id, &store.encryption).ok()?).ok());
-    Ok(Take::Taken {
-        run: Box::new(run),
-        handover: Handover::new(store.clone(), address, record.into_found(), taken),
-        cause,
-    })
 }

@@ -48,10 +48,17 @@ impl Jobs {
         job.has_ended.store(true, SeqCst);
     }
 
-    pub(super) fn place(&self, operation: &str, is_alone: bool, concurrency: usize) -> Place {
+    /// `starting` counts the attempts that have a place, and are not added yet.
+    pub(super) fn place(
+        &self,
+        operation: &str,
+        is_alone: bool,
+        starting: usize,
+        concurrency: usize,
+    ) -> Place {
         let jobs = lock(&self.0);
         let (hung, active): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.hangs());
-        if active.len() >= concurrency || active.iter().any(|job| job.is_alone || is_alone) {
+        if active.len() + starting >= concurrency || active.iter().any(|job| job.is_alone || is_alone) {
             return Place::NotForAny;
         }
         let hung = hung.iter().filter(|job| job.handover.address.operation == operation).count();

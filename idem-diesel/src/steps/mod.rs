@@ -37,6 +37,7 @@ mod attempt;
 mod blocking;
 mod completer;
 mod completing;
+mod due;
 mod finish;
 pub(crate) mod functions;
 mod handover;

@@ -14,6 +14,9 @@ use crate::keys::params::RunKey;
 use crate::keys::rows::duration;
 use crate::transaction::state::Transaction;
 
+/// How many steps one query reads. A driver holds a whole result several times over.
+const PAGE: usize = 32;
+
 /// A run that has just been taken, with all that it has recorded.
 pub(super) struct Taken {
     pub(super) ownership: Ownership,
@@ -50,7 +53,11 @@ pub(super) async fn try_lock(
     table: &Table,
     run: RunKey<'_>,
 ) -> Result<Option<RunRow>, Error> {
-    tx.load_first(select(table, run, const { SHARED.get("unless_locked") })).await
+    tx.load_first(lock_query(table, run)).await
+}
+
+pub(super) fn lock_query<'a>(table: &Table, run: RunKey<'a>) -> Statement<'a> {
+    select(table, run, const { SHARED.get("unless_locked") })
 }
 
 pub(super) async fn steps_of(
@@ -58,22 +65,74 @@ pub(super) async fn steps_of(
     table: &Table,
     run: RunKey<'_>,
 ) -> Result<Vec<StepRow>, Error> {
-    // A driver holds a whole result several times over.
-    const PAGE: u8 = 32;
-    let mut steps = Vec::<StepRow>::new();
-    loop {
-        let query = run.bind(table, const { SHARED.get("steps") }).int("limit", i64::from(PAGE));
-        let page: Vec<_> =
-            tx.load(query.int("after", steps.last().map_or(i64::MIN, |step| step.position))).await?;
-        let is_last = page.len() < usize::from(PAGE);
+    let first_page = tx.load(page_query(table, run, i64::MIN)).await?;
+    with_later_pages(tx, table, run, first_page).await
+}
+
+fn page_query<'a>(table: &Table, run: RunKey<'a>, after: i64) -> Statement<'a> {
+    run.bind(table, const { SHARED.get("steps") }).rough_limit("limit", PAGE).int("after", after)
+}
+
+async fn with_later_pages(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    run: RunKey<'_>,
+    mut steps: Vec<StepRow>,
+) -> Result<Vec<StepRow>, Error> {
+    let mut is_full = steps.len() == PAGE;
+    while let Some(last) = steps.last().filter(|_| is_full) {
+        let page = tx.load(page_query(table, run, last.position)).await?;
+        is_full = page.len() == PAGE;
         steps.extend(page);
-        if is_last {
-            return Ok(steps);
-        }
+    }
+    Ok(steps)
+}
+
+/// The taking of a run that is locked. From its commit on, whatever an earlier owner writes is refused.
+pub(super) struct Takeover {
+    /// As it was before.
+    pub(super) run: RunRow,
+    pub(super) ownership: Ownership,
+    read_at: Instant,
+}
+
+impl Takeover {
+    pub(super) fn new(run: RunRow, owner: i64) -> Self {
+        let ownership = Ownership { run: run.id.clone(), scope: run.scope.clone(), owner };
+        Self { run, ownership, read_at: Instant::now() }
+    }
+
+    pub(super) fn write(&self, table: &Table, lease: Duration, attempts: i64) -> Statement<'_> {
+        let statement = self.ownership.bind(table, const { SHARED.get("take") });
+        statement.int("lease", capped_micros(lease)).int("attempts", attempts)
+    }
+
+    pub(super) fn steps_query(&self, table: &Table) -> Statement<'_> {
+        page_query(table, self.ownership.key(), i64::MIN)
+    }
+
+    /// Follows `write`, with the answer to `steps_query`.
+    pub(super) async fn finish(
+        &self,
+        tx: &mut Transaction<'_>,
+        table: &Table,
+        first_page: Vec<StepRow>,
+    ) -> Result<Taken, Error> {
+        let Self { run, ownership, read_at } = self;
+        Ok(Taken {
+            ownership: ownership.clone(),
+            steps: with_later_pages(tx, table, ownership.key(), first_page).await?,
+            due_at: run
+                .until_due
+                .filter(|_| !run.is_waiting)
+                .and_then(|micros| read_at.checked_add(duration(micros))),
+            call_age: duration(run.call_age),
+            read_at: *read_at,
+        })
     }
 }
 
-/// Takes a run that is locked. From this commit on, whatever an earlier owner writes is refused.
+/// Takes one run that is locked.
 pub(super) async fn take(
     tx: &mut Transaction<'_>,
     table: &Table,
@@ -82,12 +141,8 @@ pub(super) async fn take(
     lease: Duration,
     attempts: i64,
 ) -> Result<Taken, Error> {
-    let ownership = Ownership { run: run.id.clone(), scope: run.scope.clone(), owner };
-    let read_at = Instant::now();
-    let statement = ownership.bind(table, const { SHARED.get("take") });
-    tx.execute(statement.int("lease", capped_micros(lease)).int("attempts", attempts)).await?;
-    let steps = steps_of(tx, table, ownership.key()).await?;
-    let due_at =
-        run.until_due.filter(|_| !run.is_waiting).and_then(|micros| read_at.checked_add(duration(micros)));
-    Ok(Taken { ownership, steps, due_at, call_age: duration(run.call_age), read_at })
+    let takeover = Takeover::new(run.clone(), owner);
+    tx.execute(takeover.write(table, lease, attempts)).await?;
+    let first_page = tx.load(takeover.steps_query(table)).await?;
+    takeover.finish(tx, table, first_page).await
 }

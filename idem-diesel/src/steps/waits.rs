@@ -168,6 +168,7 @@ pub(super) async fn wake(tx: &mut Transaction<'_>, table: &Table, wakes: &[Wake]
         Statement::on(table, const { WAITS.get("with_keys") }).within(const { WAITS.get("signalled") });
     let query = among(query, backend, has_arrays, wakes.iter().map(|wake| ("", &*wake.signal)));
     let signalled: Vec<Signalled> = tx.load(query.rough_limit("limit", PAGE)).await?;
+    let mut writes = Vec::new();
     // The wait is marked before the run is looked at. An attempt that begins it again meanwhile then leaves a new one.
     for (state, sql) in [
         (WaitState::Open, const { WAITS.get("mark_woken") }),
@@ -179,20 +180,20 @@ pub(super) async fn wake(tx: &mut Transaction<'_>, table: &Table, wakes: &[Wake]
             .filter(|wait| wait.state == state as i64)
             .map(|wait| (&*wait.run, &*wait.signal));
         if waits.clone().next().is_some() {
-            tx.execute(among(Statement::on(table, sql), backend, has_arrays, waits)).await?;
+            writes.push(among(Statement::on(table, sql), backend, has_arrays, waits));
         }
     }
-    if signalled.len() == PAGE {
-        return Ok(true);
+    if signalled.len() < PAGE {
+        let delete = Statement::on(table, const { WAITS.get("delete_wakes") });
+        let ids = wakes.iter().map(|wake| wake.id);
+        writes.push(if has_arrays {
+            delete.part("among", const { WAITS.get("any_wake") }).ints("wake_array", ids)
+        } else {
+            delete.among("among", &Among::List(ids.collect()))
+        });
     }
-    let delete = Statement::on(table, const { WAITS.get("delete_wakes") });
-    let ids = wakes.iter().map(|wake| wake.id);
-    let delete = if has_arrays {
-        delete.part("among", const { WAITS.get("any_wake") }).ints("wake_array", ids)
-    } else {
-        delete.among("among", &Among::List(ids.collect()))
-    };
-    tx.execute(delete).await.map(|_| wakes.len() == PAGE)
+    tx.run_all(writes, Vec::new()).await?;
+    Ok(signalled.len() == PAGE || wakes.len() == PAGE)
 }
 
 /// Binds the lists `$runs` and `$signals`, from pairs of the two.

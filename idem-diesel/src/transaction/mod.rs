@@ -10,4 +10,4 @@ pub(crate) mod layout;
 pub(crate) mod own;
 mod rollback;
 pub(crate) mod state;
-mod statements;
+pub(crate) mod statements;

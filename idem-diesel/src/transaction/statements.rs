@@ -16,6 +16,20 @@ use crate::error_codes;
 /// Starts far from the numbers that an application's rows hold.
 static NEXT_ECHO: AtomicI64 = AtomicI64::new(0x1de3_0000_0000_0000);
 
+/// The answer to one query.
+#[derive(Default)]
+pub(crate) struct Rows(Vec<Row>);
+
+impl Rows {
+    pub(crate) fn all<T: FromRow>(self) -> Result<Vec<T>, Error> {
+        self.0.into_iter().map(|mut row| row.take().ok_or_else(unexpected_columns)).collect()
+    }
+
+    pub(crate) fn first<T: FromRow>(self) -> Result<Option<T>, Error> {
+        self.0.into_iter().next().map(|mut row| row.take().ok_or_else(unexpected_columns)).transpose()
+    }
+}
+
 impl Transaction<'_> {
     /// Runs SQL that holds no data, without preparing it.
     pub(crate) async fn batch(&mut self, sql: &str) -> Result<(), Error> {
@@ -41,8 +55,7 @@ impl Transaction<'_> {
     }
 
     pub(crate) async fn load<T: FromRow>(&mut self, statement: Statement<'_>) -> Result<Vec<T>, Error> {
-        let rows = self.load_rows(statement).await?;
-        rows.into_iter().map(|mut row| row.take().ok_or_else(unexpected_columns)).collect()
+        self.load_rows(statement).await?.all()
     }
 
     /// The first row, if there is one.
@@ -50,13 +63,40 @@ impl Transaction<'_> {
         &mut self,
         statement: Statement<'_>,
     ) -> Result<Option<T>, Error> {
-        let rows = self.load_rows(statement).await?;
-        rows.into_iter().next().map(|mut row| row.take().ok_or_else(unexpected_columns)).transpose()
+        self.load_rows(statement).await?.first()
     }
 
     /// The row of a query that always has one.
     pub(crate) async fn load_one<T: FromRow>(&mut self, statement: Statement<'_>) -> Result<T, Error> {
         self.load_first(statement).await?.ok_or_else(|| DieselError::NotFound.into())
+    }
+
+    /// Runs the writes and then the queries, in one round trip if the driver can. Gives each query's rows.
+    #[cfg(feature = "steps")]
+    pub(crate) async fn run_all(
+        &mut self,
+        writes: Vec<Statement<'_>>,
+        queries: Vec<Statement<'_>>,
+    ) -> Result<Vec<Rows>, Error> {
+        if !self.quirks.pipelines {
+            for write in writes {
+                self.execute(write).await?;
+            }
+            let mut answers = Vec::new();
+            for query in queries {
+                answers.push(self.load_rows(query).await?);
+            }
+            return Ok(answers);
+        }
+        let write_count = writes.len();
+        let mut statements = Vec::new();
+        for statement in writes.into_iter().chain(queries) {
+            statements.push(self.with_tenant(statement).await?);
+        }
+        self.before_sending()?;
+        let begin = self.state.unsent_begin.take();
+        let result = self.driver.load_all(begin.as_deref(), statements).await;
+        Ok(self.take_answer(result).await?.into_iter().skip(write_count).map(Rows).collect())
     }
 
     pub(crate) async fn pause(&mut self, duration: Duration) {
@@ -86,10 +126,10 @@ impl Transaction<'_> {
         self.answers_match
     }
 
-    async fn load_rows(&mut self, statement: Statement<'_>) -> Result<Vec<Row>, Error> {
+    async fn load_rows(&mut self, statement: Statement<'_>) -> Result<Rows, Error> {
         let statement = self.with_tenant(statement).await?;
         let result = self.send_query(statement).await;
-        self.take_answer(result).await
+        self.take_answer(result).await.map(Rows)
     }
 
     pub(super) async fn send_batch(&mut self, sql: &str) -> QueryResult<()> {
