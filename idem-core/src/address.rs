@@ -21,7 +21,7 @@ impl Address {
         [self.scope.as_str(), &canonical::string(&self.operation), &self.key].join(",")
     }
 
-    /// What sets the downstream keys of one use of the key apart from any other's.
+    /// The seed of downstream keys. `replaces` makes it differ when a key runs again after its record has gone.
     pub fn downstream_seed(&self, replaces: Option<i64>) -> String {
         match replaces {
             None => self.parts(),

@@ -1,4 +1,4 @@
-//! What a cache holds for a record, and under which key. A change to the bytes needs a new number in the keys.
+//! What a cache holds for a record, and under which key. If the encoding changes, raise the `1` in the key prefix.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -10,7 +10,7 @@ use crate::record::FoundRecord;
 const RECORD: u8 = b'r';
 const MARKER: u8 = b'm';
 
-/// What stands under a key.
+/// The value under a cache key.
 #[derive(Debug)]
 pub enum Entry {
     /// A committed record, as the table has it.
@@ -33,7 +33,7 @@ pub fn scope_prefix(table_id: i64, scope: &str) -> String {
     format!("idem:1:{table_id:016x}:{:016x}:", short_hash(scope))
 }
 
-/// The key of a record. Two may have the same, so an entry's checksum covers the whole address.
+/// A record's cache key. Hashes can collide, so an entry's checksum covers the whole address.
 pub fn key(table_id: i64, address: &Address) -> String {
     format!("{}{:016x}", scope_prefix(table_id, &address.scope), address.lock())
 }

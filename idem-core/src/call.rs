@@ -30,7 +30,7 @@ pub type Hook = Box<dyn FnOnce() + Send>;
 /// assert_eq!(charge(call), charge(call));
 /// ```
 pub struct Call {
-    /// What sets this call's downstream keys apart from any other's.
+    /// The seed of this call's downstream keys.
     seed: String,
     has_given_key: AtomicBool,
     hooks: Mutex<Vec<Hook>>,

@@ -1,7 +1,7 @@
-//! The functions that each deploy of a program had, and which of today's may have been renamed since.
+//! The functions that each deploy of a program had, and which current functions may have been renamed.
 //!
-//! An operation's records are found by its name. So a function whose name is new, where another has vanished, may be
-//! about to run that one's keys again.
+//! Records are found by their operation's name. If one name vanishes and another appears, the function may have been
+//! renamed, and would then run its old keys again.
 
 use std::collections::BTreeSet;
 
@@ -68,7 +68,7 @@ pub fn decode(json: &[u8]) -> Option<Deploy> {
 pub struct FormerName {
     /// The name.
     pub name: String,
-    /// Whether only its open runs speak for a rename. Otherwise any live record does.
+    /// Whether only an open run under this name is a sign of a rename. Otherwise any live record is.
     pub needs_open_run: bool,
 }
 
@@ -82,7 +82,7 @@ pub struct History<'a> {
 }
 
 impl History<'_> {
-    /// The program's crates whose functions the table does not have as current, each as a deploy to record.
+    /// A deploy to record for each crate whose functions differ from the table's current deploys.
     pub fn unrecorded(&self) -> Vec<Deploy> {
         let crates: BTreeSet<_> = self.program.iter().map(Function::krate).collect();
         let of = |krate| self.program.iter().filter(|it| it.krate() == krate).cloned().collect();
@@ -103,7 +103,7 @@ impl History<'_> {
             let is_renamed = if !new.is_named {
                 is_same_crate || (is_same_identifier && self.has_moved(&current, old.krate(), new.krate()))
             } else if new.has_default_name() {
-                // This is how a function says that it is new.
+                // Writing the default name in `name` declares that the function is new.
                 false
             } else {
                 old.path == new.path || (is_same_crate && is_same_identifier && !old.is_named)
@@ -116,16 +116,16 @@ impl History<'_> {
         names
     }
 
-    /// Whether only records can tell of this function's past, as no deploy of its crate is recorded.
+    /// Whether a rename must be detected from records, as the function has no `name` and its crate no recorded deploy.
     pub fn needs_records(&self, new: &Function) -> bool {
         !new.is_named && !self.deploys.iter().flatten().any(|old| old.krate() == new.krate())
     }
 
-    /// Like [`former_names`](Self::former_names) where `needs_records`. `used` has each operation with records, the one
-    /// that was used last at its end.
+    /// Like [`former_names`](Self::former_names), if `needs_records`. `used` lists the operations that have records, the
+    /// most recently used last.
     ///
-    /// Records also remain of functions that were removed long ago. So only the program's last call counts: if that
-    /// was of a name which the program lacks, another program has made it.
+    /// Functions that were removed long ago leave records too. So only the latest call counts: if the program lacks its
+    /// name, an earlier version of the program made that call.
     pub fn former_names_by_records(&self, new: &Function, used: &[String]) -> Vec<FormerName> {
         let is_of_crate = |name: &str| name.split_once("::").is_some_and(|(krate, _)| krate == new.krate());
         let mut unrecorded = used.iter().filter(|name| !self.has_seen(name));
@@ -145,7 +145,7 @@ impl History<'_> {
         self.program.iter().any(|function| function.name == name)
     }
 
-    /// For each crate its newest deploy, and the older ones that have come back since.
+    /// Each crate's newest deploy, and any older deploys that have run again since, as after a rollback.
     fn current_deploys(&self) -> Vec<&Deploy> {
         let mut seen = BTreeSet::new();
         let mut current = Vec::<&Deploy>::new();
@@ -160,7 +160,7 @@ impl History<'_> {
         current
     }
 
-    /// Whether functions went from one crate to the other. If not, the first is another service that shares the table.
+    /// Whether functions have moved between the crates. If not, `from` is another service that shares the table.
     fn has_moved(&self, current: &[&Function], from: &str, to: &str) -> bool {
         let is_twin = |old: &Function, new: &Function| {
             (old.krate(), new.krate()) == (from, to)

@@ -8,10 +8,10 @@ use crate::record::{self, ENCRYPTED_VERSION, RecordKind, VERSION};
 
 /// The first byte of a ciphertext, which names its cipher.
 const XCHACHA20_POLY1305: u8 = 1;
-/// How many bytes name a secret. They follow that byte, and they start a fingerprint.
+/// The length of a secret's id. The id follows the cipher's byte in a ciphertext, and starts a fingerprint.
 pub const SECRET_ID_BYTES: usize = 8;
 
-/// Where a value is stored. Its ciphertext opens nowhere else.
+/// Where a value is stored. Its ciphertext cannot be decrypted for any other place.
 #[derive(Debug, Clone, Copy)]
 #[allow(missing_docs)]
 pub enum Place<'a> {
@@ -25,7 +25,7 @@ pub enum Place<'a> {
 }
 
 impl Place<'_> {
-    /// The cipher's associated data: a JSON array, so that no two places have the same.
+    /// The cipher's associated data. As a JSON array, it is unambiguous.
     #[cfg_attr(not(feature = "encryption"), allow(dead_code))]
     fn text(self) -> String {
         use serde_json::json;
@@ -165,7 +165,7 @@ impl Encryption {
         hash
     }
 
-    /// What `fingerprint` gives for the request of a stored fingerprint. An HMAC of another secret needs that request's text.
+    /// Redoes a stored fingerprint with the current secret. `None` if that needs `request`, and it is missing.
     pub fn renew_fingerprint(
         &self,
         version: i64,
@@ -183,7 +183,7 @@ impl Encryption {
         Some(self.fingerprint(address, Sha256::digest(request?).into()))
     }
 
-    /// Whether a fingerprint that was stored with this format version is that of a request with this SHA-256.
+    /// Whether a stored fingerprint matches the request with this SHA-256.
     pub fn is_fingerprint_of(
         &self,
         version: i64,

@@ -124,7 +124,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-/// Adds an argument to the fingerprint. `read` has its name and its type's `Deserialize`, if the attribute knows one.
+/// Adds an argument to the fingerprint. `read` is the argument's name and its type's `Deserialize`, if it has one.
 pub fn add_argument<const IS_STORED: bool, A: Serialize + ?Sized>(
     mut identity: Identity,
     argument: &A,

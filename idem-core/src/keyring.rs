@@ -117,7 +117,7 @@ impl Secret {
         self.cipher.decrypt(&nonce.into(), payload).map_err(|_| ErrorKind::RecordAltered)
     }
 
-    /// The secret's id, and as much of the HMAC as the column then has room for.
+    /// The secret's id, followed by the HMAC cut to fit 32 bytes.
     pub(crate) fn fingerprint(&self, address: &Address, hash: [u8; 32]) -> [u8; 32] {
         let tag = self.mac_of(address, hash).finalize().into_bytes();
         let mut bytes = self.id.into_iter().chain(tag);
@@ -128,7 +128,7 @@ impl Secret {
         tag.len() == 24 && self.mac_of(address, hash).verify_truncated_left(tag).is_ok()
     }
 
-    /// With the address in it, equal requests of two records do not show as equal.
+    /// Includes the address, so that the table does not reveal which records have equal requests.
     fn mac_of(&self, address: &Address, hash: [u8; 32]) -> Hmac<Sha256> {
         self.mac.clone().chain_update(hash).chain_update(address.parts())
     }

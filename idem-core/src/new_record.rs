@@ -24,13 +24,13 @@ pub struct NewRecord {
     pub address: Address,
     /// The format version.
     pub version: i64,
-    /// As it is stored. `None` is never compared.
+    /// The fingerprint as it is stored. `None` is never compared.
     pub fingerprint: Option<[u8; 32]>,
     /// The canonical request as it is stored, under `store_request`.
     pub request: Option<String>,
     /// The lifetime in microseconds; `None` is for ever.
     pub ttl: Option<i64>,
-    /// The `created_at` of the expired record or the marker whose place this takes.
+    /// The `created_at` of the expired record or the marker that this record replaces.
     pub replaces: Option<i64>,
     /// When a server-issued key stops starting new work.
     runs_until: Option<SystemTime>,
@@ -96,7 +96,7 @@ impl NewRecord {
         Ok(self)
     }
 
-    /// Turns a result into what the record holds.
+    /// Encrypts the response in place, if the store encrypts.
     pub fn encrypt(&self, stored: &mut Stored) -> Result<(), Cause> {
         if record::holds_result(stored.kind) {
             let fingerprint = self.fingerprint.as_ref().map(<[u8; 32]>::as_slice);
@@ -106,7 +106,7 @@ impl NewRecord {
         Ok(())
     }
 
-    /// The record as a later claim finds it, once it holds this.
+    /// The record as a later claim would find it, once `stored` is committed.
     pub fn once_stored(&self, stored: Stored) -> FoundRecord {
         FoundRecord {
             version: self.version,
@@ -118,12 +118,12 @@ impl NewRecord {
         }
     }
 
-    /// What sets the downstream keys of this use of the key apart from any other's.
+    /// The seed of this call's downstream keys.
     pub fn downstream_seed(&self) -> String {
         self.address.downstream_seed(self.replaces)
     }
 
-    /// What the record that is there gives this call, or `None` if it has expired.
+    /// The response that `found` replays to this call, or `None` if the key may run again.
     pub fn replay(&self, found: FoundRecord, nested: bool) -> Result<Option<Stored>, Cause> {
         if found.kind == record::MARKER_KIND {
             return Ok(None);

@@ -91,7 +91,7 @@ mod sealed {
         }
     }
 
-    // This stands beside the impl above only because `Outcome` has no `Deserialize`.
+    // This does not overlap with the impl above only because `Outcome` has no `Deserialize`.
     impl<T: Serialize + DeserializeOwned> Sealed for Outcome<T> {
         type Inner = T;
 
@@ -129,7 +129,7 @@ pub fn decode<T: Storable>(json: &[u8], reader: Reader) -> Result<T, Cause> {
         Reader::FirstRun => ErrorKind::ResponseUnreadable,
         Reader::Replay => ErrorKind::RecordUndecodable,
     };
-    // `?` would be more for users to compile, for each type.
+    // `match`, as `?` would add code that users compile for each type.
     match value::decode(json, kind) {
         Ok(value) => Ok(T::pack(value, reader)),
         Err(cause) => Err(cause),

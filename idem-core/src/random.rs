@@ -21,7 +21,7 @@ pub fn nonce() -> Result<String, ErrorKind> {
     bytes::<16>().map(hex::encode)
 }
 
-/// Between half of the pause and all of it, so that those who failed together do not try again together.
+/// Between half of the pause and all of it, so that callers who failed together do not retry together.
 pub fn jitter(pause: Duration) -> Duration {
     let half = pause / 2;
     half + half / 1024 * (getrandom::u32().unwrap_or(0) % 1024)

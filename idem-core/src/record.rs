@@ -9,8 +9,8 @@ pub const VERSION: i64 = 1;
 /// The format version of what is stored encrypted.
 pub const ENCRYPTED_VERSION: i64 = 2;
 
-/// The `kind` of the marker that a deleted record leaves if its operation gives out downstream keys. It has only the
-/// record's `created_at`, from which the key's next use gets downstream keys of its own.
+/// The `kind` of the marker that a deleted record leaves if its operation gives out downstream keys. The marker keeps only
+/// `created_at`, which gives the key's next use different downstream keys.
 pub const MARKER_KIND: &str = "deleted";
 
 /// What a record holds.

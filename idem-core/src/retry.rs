@@ -68,7 +68,7 @@ impl Retry {
         self.wait.saturating_sub(self.started.elapsed())
     }
 
-    /// Has `wait` count from an earlier moment. The busy timeout gets its whole length again.
+    /// Counts `wait` from an earlier moment, and restarts the busy timeout.
     pub fn started_at(&mut self, started: Instant) {
         self.started = started;
         self.backoff.started = Instant::now();
@@ -100,7 +100,7 @@ impl Retry {
             Obstacle::InFlight => self.wait_for_rival()?,
             Obstacle::Changed => self.retry_now()?,
             Obstacle::LockTimeout | Obstacle::Serialization => {
-                // On MySQL a plain insert would lock the expired record, so that no rival could delete it.
+                // Keep replacing: on MySQL a plain insert would lock the expired record, so no call could delete it.
                 self.replaces = replaced;
                 self.after_contention(&obstacle, nested)?
             }
@@ -118,7 +118,7 @@ impl Retry {
         Ok(self.backoff.next_pause().min(left))
     }
 
-    /// The pause after a lock timeout or a serialization failure, which work without a key can meet too.
+    /// The pause after a lock timeout or a serialization failure. Calls without a key use this too.
     pub fn after_contention(&mut self, obstacle: &Obstacle, nested: bool) -> Result<Duration, Cause> {
         match obstacle {
             Obstacle::Serialization if nested => Err(ErrorKind::Serialization.into()),
@@ -163,7 +163,7 @@ impl Backoff {
         Ok(self.next_pause())
     }
 
-    /// How long to pause before trying again, whatever the time.
+    /// How long to pause before trying again, ignoring the timeout.
     pub fn next_pause(&mut self) -> Duration {
         let pause = random::jitter(self.step);
         self.step = (self.step * 2).min(Self::LONGEST);
@@ -174,10 +174,10 @@ impl Backoff {
 /// The longest pause that another system's `Retry-After` can ask for.
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// How often background work tries one thing, and how long it pauses in between.
+/// How often background work tries a run or a message, and how long it pauses in between.
 #[derive(Debug, Clone, Copy)]
 pub struct Attempts {
-    /// After this many, the thing is parked.
+    /// After this many attempts, the run or the message is parked.
     pub max: u32,
     /// The pause after the first failure. Each further one doubles it.
     pub first_pause: Duration,
@@ -190,7 +190,7 @@ impl Attempts {
     pub const DEFAULT: Self =
         Self { max: 20, first_pause: Duration::from_secs(1), longest_pause: Duration::from_secs(3600) };
 
-    /// Whether this many attempts are all that are allowed.
+    /// Whether `made` attempts have reached the limit.
     pub fn are_used_up(&self, made: i64) -> bool {
         made >= i64::from(self.max)
     }
@@ -201,8 +201,8 @@ impl Attempts {
         random::jitter(self.first_pause.saturating_mul(1 << doublings).min(self.longest_pause))
     }
 
-    /// The pause for something that has been away for this long. Once it is back, it waits for at most 10 s, or a tenth of
-    /// its outage.
+    /// Like `pause_after`, but capped at 10 s or a tenth of the outage, whichever is longer, so that a recovery is soon
+    /// noticed.
     pub fn pause_in_outage(&self, failures: i64, outage: Duration) -> Duration {
         self.pause_after(failures).min(random::jitter(Duration::from_secs(10).max(outage / 10)))
     }

@@ -1,4 +1,4 @@
-//! The tenant that a scope names, where tables are distributed by one.
+//! The tenant that a scope names, where tables are distributed by tenant.
 
 use serde_json::Value;
 
@@ -15,7 +15,7 @@ pub enum Tenant {
     Uuid([u8; 16]),
 }
 
-/// That column's type.
+/// The type of the tenant column.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum TenantType {
@@ -76,7 +76,7 @@ impl TenantType {
 }
 
 impl Tenant {
-    /// Text that PostgreSQL casts to it.
+    /// The tenant as text, for PostgreSQL to cast.
     pub fn into_text(self) -> String {
         match self {
             Self::SmallInt(int) => int.to_string(),

@@ -26,7 +26,7 @@ pub(super) struct Compound<'w> {
     /// The members of a set or a map, which `close` sorts.
     members: Vec<Range<usize>>,
     shape: Shape,
-    /// For the outline. It stays 0 for what is no struct.
+    /// This struct's hash for `Outline::layouts`, or 0 if this is not a struct.
     struct_layout: u64,
 }
 
@@ -56,7 +56,7 @@ impl<'w> Compound<'w> {
         })
     }
 
-    /// Notes that this is the struct with this name, or a variant of the enum with it.
+    /// Records the name of the struct, or of the enum and its variant.
     pub(super) fn of_type(mut self, name: &'static str, variant: &'static str) -> Self {
         self.add_to_layout(name);
         self.add_to_layout(variant);
@@ -119,7 +119,7 @@ impl<'w> Compound<'w> {
         Ok(())
     }
 
-    /// Writes a struct field's value, and takes the whole field back if that is `None`.
+    /// Writes a struct field's value. If the value is `None`, the whole field is removed again.
     fn field_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), WriteError> {
         // No field can be a bare `str`, so this is the tag of an enum's variant.
         if type_name::<T>() == "str" {
@@ -230,7 +230,7 @@ impl ser::SerializeMap for Compound<'_> {
         V: Serialize + ?Sized,
     {
         self.key(key)?;
-        // A struct with a flattened field arrives as a map. Its names are bare `str`s, which no real map can hold.
+        // A struct with a flattened field arrives as a map whose keys are bare `str`s, which no real map can hold.
         if type_name::<K>() != "str" {
             return self.serialize_value(value);
         }

@@ -12,11 +12,11 @@ pub(super) enum Node<'a> {
     /// A string, a number, a boolean or null, as it was written.
     Scalar(&'a str),
     List(Vec<Node<'a>>),
-    /// By the canonical text of the names, which is the canonical order. Of repeated names the last counts.
+    /// Sorted by the names' canonical text. If a name repeats, its last value wins.
     Object(BTreeMap<String, Node<'a>>),
     /// An object that counts as it was written, as a name in it holds half a surrogate pair.
     Verbatim(&'a str),
-    /// This is an error only if it is written, as a later member with the same name may replace it.
+    /// An error only once it is written, as a later member with the same name may replace it.
     TooDeep,
 }
 

@@ -26,7 +26,7 @@ pub fn text<T: Serialize + ?Sized>(value: &T) -> Result<String, ErrorKind> {
     Ok(writer.out)
 }
 
-/// The names of a value's structs, and of the fields that they leave out for now.
+/// The names of a value's structs, and of the fields that `skip_serializing_if` has left out.
 pub(crate) fn names<T: Serialize + ?Sized>(value: &T) -> Option<Names> {
     let mut writer = Writer::empty();
     writer.outline = Some(Outline { names: Some(Names::default()), ..Outline::default() });
@@ -75,7 +75,7 @@ pub fn unquoted(text: &str) -> &str {
     bare.filter(|bare| !bare.contains('\\')).unwrap_or(text)
 }
 
-/// To serde a JSON `null` is a unit too. That may be a claim or a body that is missing, so only the type counts.
+/// Checks the type and not the value, as a JSON `null` also serializes as a unit, and may stand for missing data.
 fn is_unit<T: ?Sized>() -> bool {
     std::any::type_name::<T>().trim_start_matches('&') == "()"
 }

@@ -1,12 +1,12 @@
-//! Which structs a value has, as the writer meets them. `unwritten` holds that against what their types read.
+//! Which structs the writer has met in a value. `unwritten` compares them with what their types deserialize.
 
 use std::collections::BTreeSet;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Outline {
-    /// A number for each different struct or variant. Its fields' values do not count.
+    /// A hash of each distinct struct or variant, from its name and its fields' names.
     pub(crate) layouts: Vec<u64>,
-    /// Kept only where it starts as `Some`.
+    /// Collected only if the caller starts it as `Some`.
     pub(crate) names: Option<Names>,
 }
 
@@ -26,7 +26,7 @@ impl Outline {
     }
 }
 
-/// Adds a name to a layout. A name is a constant, so its place in memory stands for its text.
+/// Adds a name to a layout's hash. Names are constants, so a name's address stands for its text.
 pub(super) fn mix(layout: u64, name: usize) -> u64 {
     (layout ^ name as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
 }

@@ -25,7 +25,7 @@ pub fn is_failure(returned_err: bool, status: u16) -> bool {
     returned_err || status >= 400
 }
 
-/// What becomes of a failed call. A server error may pass, so it is never stored.
+/// What becomes of a failed call. A server error may be temporary, so it is never stored.
 pub fn on_error(status: u16, choose: impl FnOnce() -> OnError) -> OnError {
     if status >= 500 { OnError::Release } else { choose() }
 }

@@ -1,6 +1,6 @@
 //! Splits a multipart body that is all in memory. A parser for streams would add up to ten crates to a web service's build.
 //!
-//! It gives up on anything unusual, which a framework might read in another way. Such a body counts by its bytes.
+//! It gives up on anything unusual, which a framework might read differently. Such a body is compared byte by byte.
 
 use memchr::memmem;
 
@@ -9,7 +9,7 @@ use super::bytes::split_once;
 pub(super) struct Part<'a> {
     pub(super) name: Option<&'a [u8]>,
     pub(super) file_name: Option<&'a [u8]>,
-    /// Their names are in lower case. `Content-Disposition` is among them only if it says more than the two names.
+    /// With names in lower case. `Content-Disposition` is kept only if it has more than `name` and `filename`.
     pub(super) headers: Vec<(String, &'a [u8])>,
     pub(super) content: &'a [u8],
 }
@@ -49,7 +49,7 @@ fn part(text: &[u8]) -> Option<Part<'_>> {
 }
 
 impl<'a> Part<'a> {
-    /// Returns whether the `Content-Disposition` says more, as with `filename*`.
+    /// Reads `name` and `filename`. Returns whether the header has anything else, such as `filename*`.
     fn read_names(&mut self, disposition: &'a [u8]) -> Option<bool> {
         let (kind, mut rest) = until_semicolon(disposition);
         let mut says_more = !kind.eq_ignore_ascii_case(b"form-data");

@@ -94,7 +94,7 @@ pub fn is_framing(name: &str) -> bool {
     FRAMING.contains(&name)
 }
 
-/// The headers that a replay repeats. `Connection` names further ones that belong to its connection alone.
+/// The headers that a replay repeats. Any that `Connection` lists apply to one connection only, and are left out.
 fn replayable(headers: &[Header]) -> impl Iterator<Item = &Header> {
     let connection = headers.iter().filter(|(name, _)| name == "connection");
     let named: HashSet<_> = connection

@@ -15,7 +15,7 @@ use super::multipart;
 use crate::canonical::{self, RawBody};
 use crate::cause::ErrorKind;
 
-/// `added` is the canonical text of what else the application compares.
+/// `added` is the canonical text of anything else that the application compares.
 pub(crate) fn text(request: &Request<impl AsRef<[u8]>>, added: Option<&str>) -> Result<String, ErrorKind> {
     let uri = request.uri();
     let mut text = String::from("{");
@@ -39,7 +39,7 @@ pub(crate) fn text(request: &Request<impl AsRef<[u8]>>, added: Option<&str>) -> 
     Ok(text + "}")
 }
 
-/// A body that is not what its type says counts by its bytes.
+/// A body that does not parse as its `Content-Type` is compared byte by byte.
 fn body(headers: &HeaderMap, body: &[u8]) -> Result<Option<String>, ErrorKind> {
     if body.is_empty() {
         return Ok(None);
@@ -71,7 +71,7 @@ fn is_json(media: &Mime) -> bool {
 
 /// The names and values of a query or a form, sorted by name. Repeated names keep their order.
 ///
-/// Parsers of forms replace bytes that are not UTF-8, which would make different requests equal.
+/// Form parsers replace invalid UTF-8, which would make different requests equal, so this uses none.
 fn pairs(encoded: &[u8]) -> Vec<(Text, Text)> {
     let decode = |text: &[u8]| {
         let spaced: Vec<_> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();

@@ -63,7 +63,7 @@ impl KeyIssuer {
         Ok(self.sign(&scope, &nonce, SystemTime::now()))
     }
 
-    /// `v1.<milliseconds>.<nonce>.<owner>.<signature>`. The owner is a tag of its own, to tell foreign from forged.
+    /// `v1.<milliseconds>.<nonce>.<owner>.<signature>`. `owner` signs the scope, to tell a misused key from a forged one.
     fn sign(&self, scope: &str, nonce: &str, now: SystemTime) -> String {
         let issued = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let tag =
@@ -109,7 +109,7 @@ fn mac_of(secret: &Hmac<Sha256>, parts: &[&str]) -> Hmac<Sha256> {
     secret.clone().chain_update(parts.join("\n"))
 }
 
-/// Compares in constant time. A tag has one spelling, since a second one would be a second key.
+/// Compares in constant time. Upper case is refused, as a second spelling of a tag would be a second valid key.
 fn is_valid_tag(secret: &Hmac<Sha256>, parts: &[&str], tag: &str) -> bool {
     let mut bytes = [0; TAG_BYTES];
     !tag.contains(char::is_uppercase)

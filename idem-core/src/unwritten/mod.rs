@@ -1,7 +1,7 @@
 //! Finding a field that a type reads and does not write, as under `#[serde(skip_serializing)]`.
 //!
-//! The fingerprint is what an argument writes, so such a field would never be compared. To find one, the type reads its
-//! own output back, and names the fields that it asks for. That is slow, so it is done once for each layout of a struct.
+//! The fingerprint is what an argument writes, so such a field would never be compared. To find it, the type deserializes
+//! its own output, and so shows which fields it asks for. This is slow, so it runs once for each struct layout.
 
 mod reader;
 mod search;
@@ -17,7 +17,7 @@ use self::search::{Search, Stop};
 use crate::canonical;
 use crate::canonical::outline::Names;
 
-/// Has an argument's type read from the reader.
+/// Deserializes an argument's type from the reader, and drops the value.
 pub type Read = fn(Reader<'_>) -> Result<(), Stop>;
 
 /// The `Read` of a type.
@@ -25,7 +25,7 @@ pub fn read<'de, T: Deserialize<'de>>(reader: Reader<'_>) -> Result<(), Stop> {
     T::deserialize(reader).map(drop)
 }
 
-/// Each type's layouts that leave nothing out. A type that makes its names up at run time could fill it, hence the limit.
+/// The layouts of each type that are known to write every field. Capped, as a type may make up names at run time.
 static COMPLETE: RwLock<BTreeSet<(usize, u64)>> = RwLock::new(BTreeSet::new());
 const MAX_COMPLETE: usize = 100_000;
 
@@ -67,7 +67,7 @@ fn search(written: &Value, names: &Names, read: Read) -> Result<(), Option<&'sta
     result
 }
 
-/// A reading ends at its first error, and each teaches the next one something.
+/// Deserializes repeatedly. Each pass stops at its first error, and leaves what it learned in `search` for the next.
 fn read_back(written: &Value, search: &Search, read: Read) -> Result<(), Option<&'static str>> {
     const MAX_READINGS: usize = 1000;
     for _ in 0..MAX_READINGS {

@@ -1,4 +1,4 @@
-//! A deserializer over what a value has written, which shows the search each struct that is asked for.
+//! A deserializer over a value's own output, which reports each struct that is asked for to the `Search`.
 
 use std::any::type_name;
 use std::fmt;
@@ -106,11 +106,11 @@ impl<'de> SeqAccess<'de> for Items<'_> {
     }
 }
 
-/// One type for both, as users' crates compile a visitor once for each.
+/// An enum and not two types, as users' crates compile each visitor once for every `MapAccess` type.
 enum Entries<'a> {
-    /// With the entry whose key was read last.
+    /// Every entry. The `Option` is the entry whose key was read last.
     All(serde_json::map::Iter<'a>, Option<(&'a String, &'a Value)>, &'a Search),
-    /// Only this key, to learn which of these fields it stands for.
+    /// Offers a single key, to learn which of the struct's fields it stands for.
     Question(Fields, &'static str, &'a Search),
 }
 

@@ -1,4 +1,4 @@
-//! What the readings have shown so far, and which field that makes an unwritten one.
+//! What the passes of deserializing have shown so far, and which field they prove to be unwritten.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,8 +12,8 @@ pub(super) type Fields = &'static [&'static str];
 
 pub(super) struct Search {
     written: Names,
-    /// For each struct, which of its fields each name stands for. Aliases stand for the same one. `None` is a name of
-    /// a struct whose `Deserialize` is not derived.
+    /// For each struct and name, an id of the field that the name stands for, which its aliases share. `None` if the
+    /// struct's `Deserialize` is not derived.
     field_ids: RefCell<BTreeMap<(Fields, &'static str), Option<u64>>>,
     /// The keys whose values did not read back. Later readings leave them out, to get further.
     unreadable: RefCell<BTreeSet<String>>,
@@ -24,7 +24,7 @@ pub(super) struct Search {
 /// What to do with a struct.
 pub(super) enum Verdict {
     Read,
-    /// First ask it which field this name stands for.
+    /// First ask the struct which field this name stands for.
     Ask(&'static str),
     Found,
 }
@@ -48,10 +48,10 @@ impl Search {
         self.has_progress.take()
     }
 
-    /// Holds the names that a struct asks for against those that it has written.
+    /// Compares the names that a struct asks for with the names that it has written.
     pub(super) fn judge(&self, name: &str, fields: Fields, object: &Map<String, Value>) -> Verdict {
         let is_written = |field: &&str| object.contains_key(*field) || self.written.skipped.contains(field);
-        // A type may read another one and convert it, as under `#[serde(from)]`.
+        // A type may deserialize as another type and convert that, as under `#[serde(from)]`.
         if fields.iter().all(is_written) || !self.written.types.contains(name) {
             return Verdict::Read;
         }
@@ -62,7 +62,7 @@ impl Search {
         let id = |field| ids.get(&(fields, field)).copied().flatten();
         let mut unwritten: BTreeMap<_, _> =
             fields.iter().filter_map(|&field| Some((id(field)?, field))).collect();
-        // A field may be written under another name than it is read by, so each such name accounts for one.
+        // A field may be written under a different name, so each unknown written name excuses one unwritten field.
         let mut other_names = 0;
         let skipped = fields.iter().copied().filter(|field| self.written.skipped.contains(field));
         for name in object.keys().map(String::as_str).chain(skipped) {
@@ -86,8 +86,8 @@ impl Search {
         self.has_progress.set(true);
     }
 
-    /// Takes the result of reading `value`. A flattened struct or a tagged enum names no fields, but it does miss those
-    /// that it cannot do without.
+    /// Checks the result of reading `value`. A flattened struct or a tagged enum lists no fields, so only a "missing field"
+    /// error shows that one is unwritten.
     pub(super) fn explain<T>(&self, value: &Value, result: Result<T, Stop>) -> Result<T, Stop> {
         let Err(Stop::Missing(field)) = result else { return result };
         if !self.written.skipped.contains(field) && !has_key(value, field) {
