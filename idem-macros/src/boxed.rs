@@ -76,7 +76,7 @@ impl Boxed {
         self.moves.iter().find(moves_it).map(|local| &local.pat)
     }
 
-    /// Splits the future into what must precede the key, and the body, which gets `lent` from idem.
+    /// Splits the future into the statements that run before the key is read, and the body, to which idem passes `lent`.
     pub fn split(&self, lent: &[&Ident]) -> (TokenStream, TokenStream) {
         let is_lent = |local: &&Local| lent.iter().any(|name| mentions(&local.pat, &name.to_string()));
         let (inside, before): (Vec<_>, Vec<_>) = self.moves.iter().partition(is_lent);
@@ -85,7 +85,7 @@ impl Boxed {
     }
 }
 
-/// Each reference got a lifetime parameter, which the trait's own signature lacks for a removed argument.
+/// Drops the lifetimes that `#[async_trait]` added for removed arguments, as the trait's signature lacks them.
 pub fn drop_lifetimes(sig: &mut Signature, removed: &[FnArg]) {
     let is_unused = |name: &Ident| {
         let name = name.to_string();

@@ -27,7 +27,7 @@ pub fn run(plan: &Plan, operation: &TokenStream, body: &TokenStream) -> TokenStr
 
     // One span for the whole call and its `await` lets the compiler fold their errors into one.
     let span = source.span();
-    // Only a handler with steps names it in its body, which takes a local's hygiene.
+    // A handler with steps names the operation in its body, so there it needs the hygiene of `local`.
     let receiver = if plan.is_handler_with_steps() {
         locate(&local("operation"), span)
     } else {
@@ -103,7 +103,7 @@ fn source(plan: &Plan) -> Source {
     };
     let pooled = |pool, prepare, argument| Source { method: "run_pooled", pool, prepare, argument };
     if plan.steps.is_some() {
-        // A method call looks through a reference to the pool, of which an async run needs a clone.
+        // An async run clones the pool, so a method call strips any extra reference from it.
         let mut argument =
             quote_spanned!(span=> { use #private::Borrowed as _; (*#variable).__idem_borrowed() });
         if plan.steps.as_ref().is_some_and(has_inferred_connection) {
@@ -177,7 +177,7 @@ fn parameters(plan: &Plan) -> TokenStream {
     }
     let [mut conn, call] =
         [&plan.conn, &plan.call].map(|binding| binding.as_ref().map_or_else(|| quote!(_), parameter));
-    // Its type depends on the pool. It keeps its name, which a macro in the body may use unseen.
+    // The type of an unused `conn` depends on the pool. The name stays, as a macro in the body may use it.
     if let Some(Binding { ident, .. }) = plan.unused_conn() {
         conn = quote!(#[allow(unused_variables)] #ident);
     }
@@ -191,7 +191,7 @@ pub fn parameter(binding: &Binding) -> TokenStream {
     quote!(#mutability #ident: #ty)
 }
 
-/// The loan is the closure's own, whatever lifetime the signature names.
+/// The argument's type without its lifetime, as the closure borrows for less time than the signature may name.
 fn borrowed_type(binding: &Binding) -> Type {
     match binding.ty.as_ref().map(ungroup_type) {
         Some(Type::Reference(reference)) => {

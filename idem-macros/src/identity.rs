@@ -53,7 +53,7 @@ pub fn build(plan: &Plan) -> TokenStream {
     }
 }
 
-/// The statements that give the fingerprint which earlier releases stored, with the arguments that only `before` uses.
+/// The statements that build the fingerprint of earlier releases, which included arguments that only `before` uses.
 pub fn former(plan: &Plan) -> TokenStream {
     if plan.only_for_before.is_empty() {
         return TokenStream::new();

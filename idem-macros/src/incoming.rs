@@ -57,7 +57,7 @@ pub fn unshare_last(plan: &Plan, sig: &mut Signature) -> Vec<Ident> {
     variables
 }
 
-/// `#[debug_handler]` finds the state by this name, and would miss it inside a wrapper.
+/// `#[debug_handler]` finds the state by the type name `State`, and would miss it inside a wrapper.
 fn is_state(ty: &Type) -> bool {
     matches!(ungroup_type(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "State"))
 }

@@ -34,7 +34,7 @@ pub struct Plan<'a> {
     pub steps: Option<Binding>,
     /// Every other variable that the arguments bind.
     pub inputs: Vec<Binding>,
-    /// Those of them that are left out of the fingerprint, as the body can see nothing of them but the scope.
+    /// The inputs that only `before` uses, to compute the scope. They are left out of the fingerprint.
     pub only_for_before: Vec<Ident>,
 }
 
@@ -77,7 +77,7 @@ impl Plan<'_> {
         self.conn.as_ref().is_some_and(|conn| conn.ident == *name)
     }
 
-    /// Whether only `before` needs this argument. It may then have moved, and need not change threads.
+    /// Whether only `before` needs this argument. If so, `before` may have moved it, and it need not be `Send`.
     pub fn is_for_before(&self, name: &Ident) -> bool {
         self.options.before.iter().any(|(_, value)| names(value, name)) && !names(&self.function.body, name)
     }

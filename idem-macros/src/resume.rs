@@ -7,7 +7,7 @@
 //!     run(app, id)
 //! }
 //! ```
-//! The inner function is needed, as nothing tells whether `checkout` is a free function or an associated one.
+//! The body moves to an inner function, as the macro cannot tell whether to call `checkout` or `Self::checkout`.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
@@ -21,7 +21,7 @@ use crate::syntax::{each_binding, local, locate, mentions, same, ungroup_type};
 /// The arguments that bind a variable, each with the expression that passes it on.
 type Passed = Vec<(PatType, TokenStream)>;
 
-/// Fails if no function inside this one could take its arguments.
+/// Fails if the arguments cannot be passed on to an inner function.
 pub fn check(plan: &Plan) -> Result<()> {
     passed(plan).map(drop)
 }
@@ -102,7 +102,7 @@ pub struct Inner {
     pub call: TokenStream,
 }
 
-/// `None` if there can be none. A handler's also takes the variables `sent` and, on actix-web, `request`.
+/// `None` without steps, or if `check` fails. In a handler it also takes `sent` and, on actix-web, `request`.
 pub fn inner(plan: &Plan, output: &TokenStream, statements: &TokenStream) -> Option<Inner> {
     plan.steps.as_ref()?;
     let (arguments, mut expressions): (Vec<_>, Vec<_>) = passed(plan).ok()?.into_iter().unzip();

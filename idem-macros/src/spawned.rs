@@ -22,7 +22,7 @@ pub fn kept_in_call(body: TokenStream, krate: &TokenStream, is_in_transaction: b
     rewrite(body, krate, "", is_in_transaction)
 }
 
-/// `around` is the function or the macro whose arguments the code is in, if that decides who waits.
+/// `around` is the enclosing `drop`, `scope`, `join` or `try_join`, if any, which tells whether the work is waited for.
 fn rewrite(code: TokenStream, krate: &TokenStream, around: &str, is_in_transaction: bool) -> TokenStream {
     let tokens: Vec<_> = code.into_iter().collect();
     let rewritten = tokens.iter().enumerate().map(|(at, token)| {
@@ -78,8 +78,8 @@ struct Site<'a> {
 }
 
 impl Site<'_> {
-    /// What the argument is, if this call hands it on. Other functions may have these names,
-    /// so the argument must be written out, or the function's path must be a known one.
+    /// The kind of work, if this call hands its argument to another thread or task. Other functions may share these names,
+    /// so the argument must be a literal closure or async block, or the function's path must be a known one.
     fn work(&self, argument: &Group) -> Option<Work> {
         let name = self.word_before(1);
         if !["block", "spawn_blocking", "spawn"].contains(&&*name) || self.word_before(2) == "fn" {
@@ -101,12 +101,12 @@ impl Site<'_> {
         Some(work)
     }
 
-    /// Blocking work is waited for as a rule, and a spawned task or thread as a rule is not.
+    /// Blocking work counts as waited for unless it is discarded, and a `spawn` only if it is joined.
     fn is_waited_for(&self) -> bool {
         if self.word_before(1) == "spawn" { self.is_joined() } else { !self.is_discarded() }
     }
 
-    /// A method, such as a `JoinSet`'s, may keep the handle itself.
+    /// Whether nothing waits for the work. Methods do not count, as a `JoinSet` or the like keeps the handle.
     fn is_detached(&self) -> bool {
         self.is_discarded() && !self.is_waited_for() && !self.is_punct_before(2, '.')
     }

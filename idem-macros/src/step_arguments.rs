@@ -1,4 +1,4 @@
-//! Accepts two ways to write a step that the compiler would refuse with a word about lifetimes.
+//! Rewrites two ways to write a step that would otherwise cause a lifetime error.
 //!
 //! ```text
 //! steps.call("charge", card, |key, card| async move { .. })
@@ -41,7 +41,7 @@ pub fn rewrite(code: TokenStream, steps: &Ident, krate: &TokenStream) -> TokenSt
     rewritten.collect()
 }
 
-/// Only where the type is known by then. That of `id.into()` follows from the closure.
+/// Makes a request owned, but only if its type needs no inference. The type of `id.into()` comes from the closure.
 fn own_request(request: &mut Expr, krate: &TokenStream) {
     let may_be_borrowed = match ungroup(request) {
         Expr::Field(_) | Expr::Lit(_) | Expr::Path(_) | Expr::Reference(_) => true,

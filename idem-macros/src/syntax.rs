@@ -34,7 +34,7 @@ pub fn ungroup_type(ty: &Type) -> &Type {
     }
 }
 
-/// The variable that an expression starts from: `app` in `&app.db.pool()`. A function's argument is none.
+/// The variable that an expression starts from: `app` in `&app.db.pool()`. `None` for `pool_of(app)`.
 pub fn root(expr: &Expr) -> Option<&Ident> {
     match ungroup(expr) {
         Expr::Path(path) => path.path.get_ident(),

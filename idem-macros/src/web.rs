@@ -121,7 +121,7 @@ fn body(plan: &Plan, framework: Framework, unshared: &[Ident]) -> TokenStream {
     let borrows = quote!(#(let _ = &mut #borrowed;)*);
     let run = if function.is_async() {
         let ended = end(quote!(#answer.await));
-        // An async block has no written type. Without these two, its `return`s and its value would not be coerced.
+        // An async block has no written type. The dead `return` and the typed `let` coerce its `return`s and its value.
         let block = function.block(quote! {
             #borrows
             if let ::core::option::Option::Some(#returned) = ::core::option::Option::None::<#output> {

@@ -13,7 +13,7 @@ pub fn checked_key<'a>(key: &'a Expr, inputs: &[Binding], is_handler: bool) -> R
     let names_input = |tokens: &TokenStream| {
         mentions(tokens, "self") || inputs.iter().any(|input| names(tokens, &input.ident))
     };
-    // A function of the user's own may be called `header` too, but then it takes an argument, or is one.
+    // A `header(..)` that names one of the function's arguments is the user's own function, and not a header's name.
     if let Expr::Call(call) = ungroup(key)
         && root(&call.func).is_some_and(|function| function == "header")
         && !names_input(&if is_handler { call.args.to_token_stream() } else { call.to_token_stream() })

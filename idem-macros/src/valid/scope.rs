@@ -48,10 +48,10 @@ pub fn check(plan: &Plan, variables: &[Binding]) -> Result<()> {
     sig.inputs.iter().find(is_generic).map_or(Ok(()), |argument| Err(Error::new_spanned(argument, generic)))
 }
 
-/// The arguments that only `before` uses, to give values that make the scope, and of which the body sees no more.
+/// The arguments that only `before` uses, to compute the scope. Nothing else of them may reach the body.
 pub fn only_for_before(plan: &Plan) -> Vec<Ident> {
     let options = plan.options;
-    // The completer runs `before` again, so a run stores them.
+    // A run of steps must store these arguments, as the completer runs `before` again.
     if plan.compares_http || options.request.is_some() || plan.steps.is_some() {
         return Vec::new();
     }
@@ -77,7 +77,7 @@ pub fn only_for_before(plan: &Plan) -> Vec<Ident> {
     plan.unskipped().map(|input| &input.ident).filter(is_left_out).cloned().collect()
 }
 
-/// An argument that is out of the fingerprint only because an option starts with it, and where the body uses more of it.
+/// Finds an argument that is unfingerprinted only because an option starts with it, and a use of its other parts.
 fn unfingerprinted_use<'a>(plan: &Plan<'a>) -> Option<(&'a Ident, Span)> {
     let options = plan.options;
     let body = &plan.function.body;
