@@ -31,7 +31,7 @@ enum Act {
 }
 
 pub(super) async fn retry(mut tx: Transaction<'_>, store: &Store, destination: &str) -> Result<u64, Error> {
-    // A parked message is pausing once it is retried, and must not be met again.
+    // A retried parked message becomes a pausing one, so pausing messages go first, or it would count twice.
     let pausing = in_pages(&mut tx, store, destination, Act::Retry, false).await?;
     let parked = in_pages(&mut tx, store, destination, Act::Retry, true).await?;
     probe_now(&mut tx, store, destination).await.map(|()| pausing + parked)
@@ -39,7 +39,7 @@ pub(super) async fn retry(mut tx: Transaction<'_>, store: &Store, destination: &
 
 pub(super) async fn discard(mut tx: Transaction<'_>, store: &Store, destination: &str) -> Result<u64, Error> {
     let mut discarded = 0;
-    // A relay moves messages in this direction, so none slips by.
+    // A relay moves messages only in this direction (sent, held, parked), so this order misses none.
     for (act, is_parked) in [(Act::DiscardSent, false), (Act::DiscardHeld, false), (Act::DiscardHeld, true)] {
         discarded += in_pages(&mut tx, store, destination, act, is_parked).await?;
     }
@@ -97,7 +97,7 @@ async fn change(
             held::delete_sent(tx, table, &page.iter().map(sent).collect::<Vec<_>>()).await
         }
         Act::DiscardHeld => {
-            // `delete` makes whatever follows a row due, if its lane's first goes too. So the others must be gone by then.
+            // Deleting a lane's first message makes the next one due, so the later messages are deleted first.
             let mut later = held::with_ids(tx, table, &ids).await?;
             later.retain(|row| !row.is_first());
             held::delete(tx, table, &later, now).await?;

@@ -15,14 +15,14 @@ use crate::error::Error;
 pub(super) struct Claiming<'a, 'l, 't> {
     pub(super) locked: &'a mut Locked<'l, 't>,
     pub(super) room: Room,
-    /// The lanes that any relay is sending, or that this one leaves alone.
+    /// The lanes that any relay is sending, or that this relay has given up on.
     pub(super) busy: HashSet<i64>,
     pub(super) is_spawned: bool,
     pub(super) sizes: Sizes,
     pub(super) ids: Ids,
     pub(super) started: Instant,
     pub(super) chosen: Vec<Chosen>,
-    /// How many rows it has moved or changed, so that another turn may find more.
+    /// How many rows the turn has moved or changed. If any, another turn may find more.
     pub(super) moved: usize,
 }
 
@@ -32,7 +32,7 @@ pub(super) enum Admission {
     Taken,
     /// It stays where it is.
     Later,
-    /// Its destination is paused, or is slow and has its share.
+    /// It joins its destination's queue, as the destination is paused, or is slow and has used up its share.
     Queued,
 }
 
@@ -71,7 +71,7 @@ impl Claiming<'_, '_, '_> {
         self.chosen.len() - 1
     }
 
-    /// Adds a message to a lane. If it has to be measured, some of those that follow it are too.
+    /// Adds a message to a lane. If its size must be queried, the same query covers some of `following`.
     pub(super) async fn take(
         &mut self,
         index: usize,
@@ -94,11 +94,11 @@ impl Claiming<'_, '_, '_> {
         Ok(())
     }
 
-    /// Has a relay come back for a destination's queue, once that may have room.
+    /// When a relay should look at this destination's queue again.
     pub(super) fn come_back_at(&self, destination: i64) -> i64 {
         let is_blocked = self.room.share(destination).is_blocked;
         let pause = Duration::from_millis(if is_blocked { 1000 } else { 50 });
-        // `run_once` would end before a later time.
+        // `run_once` does not wait, so it must find the queue due at once.
         self.locked.after(if self.is_spawned { pause } else { Duration::ZERO })
     }
 }

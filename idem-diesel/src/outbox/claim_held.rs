@@ -1,4 +1,4 @@
-//! Claiming held lanes: those that are due, and those in the queues of destinations that are.
+//! Claiming held lanes: lanes that are due, and lanes in the queues of destinations that are due.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -10,10 +10,10 @@ use super::locked::Locked;
 use super::queues::Queue;
 use crate::error::Error;
 
-/// Each costs a query or two, so a turn sees to only this many.
+/// Each queue costs a query or two, so a turn handles only this many.
 const MAX_QUEUES: usize = 32;
 
-/// A message is due that was being sent when a relay died. It is sent alone, so no other is claimed after it.
+/// A due message was being sent when a relay died. It must be sent alone, so nothing is claimed after it.
 #[derive(PartialEq)]
 pub(super) enum Crashed {
     Taken,
@@ -50,7 +50,7 @@ impl Claiming<'_, '_, '_> {
         }
         let limit = self.room.messages + self.busy.len().min(16 * self.room.batch_size);
         let rows = held::due(tx, table, *now, limit).await?;
-        // A lane gets a second schedule if a message that commits late joins it while another is being sent.
+        // A message that commits late can give its lane a second `due_at`. Only the lane's first message keeps one.
         let strays = rows.iter().filter(|row| !row.is_first());
         let mut schedules: Vec<_> = strays.map(|row| row.rescheduled(None)).collect();
         let mut firsts = self.firsts(rows);
@@ -126,8 +126,8 @@ impl Claiming<'_, '_, '_> {
 
     /// The lanes that go next from a queue.
     ///
-    /// A paused destination gets one, in turn the newest that is untried and the one that failed longest ago. So messages
-    /// that are at fault themselves cannot keep it paused.
+    /// A paused destination gets one lane as a probe: alternately the newest untried lane, and the lane that failed longest
+    /// ago. So a few bad messages cannot keep the destination paused.
     async fn waiting(&mut self, queue: &Queue, limit: usize) -> Result<Vec<HeldRow>, Error> {
         let Locked { tx, table, .. } = self.locked;
         let starts_with_failed = queue.is_paused && queue.failures % 2 == 0;

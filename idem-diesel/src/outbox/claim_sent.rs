@@ -22,8 +22,8 @@ const FEW: usize = 64;
 
 /// The positions that a relay reads for a while, so that it need not step over deleted rows at every turn.
 ///
-/// This is no cursor. A message that commits late, before `first`, is found by the next pass. Any message that must
-/// follow that one is sent after this pass began, and so lies beyond `last`.
+/// Unlike a cursor, this loses nothing: the next pass finds a message that commits late, before `first`. Order is safe too,
+/// as any message that must follow the late one was sent after this pass began, and so lies beyond `last`.
 #[derive(Clone, Copy)]
 pub(super) struct Pass {
     pub(super) first: i64,
@@ -31,7 +31,7 @@ pub(super) struct Pass {
     pub(super) started: Instant,
 }
 
-/// The first position in the outbox, and since when it has been that.
+/// The first position in the outbox, and since when it has been first.
 pub(super) type Front = Option<(i64, Instant)>;
 
 /// What a relay is to read of the outbox.
@@ -45,7 +45,7 @@ pub(super) struct Window<'a> {
     pub(super) may_have_content: bool,
 }
 
-/// What it has found there.
+/// What the relay has found in a `Window`.
 #[derive(Default, Clone, Copy)]
 pub(super) struct Seen {
     pub(super) front: Front,
@@ -71,7 +71,7 @@ enum Fate {
     /// It joins the lane at this index of `chosen`.
     Taken(usize),
     Stays,
-    /// It moves, and is due at this time if it is the lane's first.
+    /// It moves to `idem_held`, and is due at this time if it is the lane's first.
     Moves(Option<i64>),
 }
 
@@ -126,7 +126,7 @@ impl Claiming<'_, '_, '_> {
         tx.load(query.int("limit", count(limit))).await
     }
 
-    /// The lanes that are held already, and those that keep a relay from seeing others.
+    /// The lanes that are held already, and the lanes that fill the window and so hide others.
     fn lanes_to_move(&self, rows: &[WindowRow], seen: Seen, own: &HashMap<i64, bool>) -> HashMap<i64, Fate> {
         let mut fates = HashMap::with_capacity(rows.len());
         let mut counts = HashMap::with_capacity(rows.len());
@@ -137,7 +137,7 @@ impl Claiming<'_, '_, '_> {
                 *counts.entry(row.head.lane).or_insert(0) += 1;
             }
         }
-        // `run_once` would end before it had waited.
+        // `run_once` would end before `MAX_STANDSTILL` had passed.
         let stands_still = seen.front.is_some_and(|(_, since)| since.elapsed() >= MAX_STANDSTILL)
             || (!self.is_spawned && own.is_empty());
         let is_stuck = |lane: &i64| stands_still && self.busy.contains(lane) && own.get(lane) != Some(&false);
@@ -173,7 +173,7 @@ impl Claiming<'_, '_, '_> {
         }
     }
 
-    /// Moves the first of the messages, up to a bound on their bytes. The others are found again.
+    /// Moves messages to `idem_held`, up to `MAX_BYTES`. A later turn finds the rest again.
     async fn move_some(&mut self, mut moves: VecDeque<(Candidate, Option<i64>)>) -> Result<(), Error> {
         let Locked { tx, table, has_held, due_times, .. } = self.locked;
         let mut rows = Vec::new();

@@ -1,7 +1,7 @@
 //! Finding the message that kills its relay.
 //!
-//! After a lease has lapsed, all relays claim fewer messages at a time, until they have claimed as many as that lease had. Each
-//! further crash narrows this, down to one. A crash with one message under way counts against that message.
+//! After a lease has lapsed, all relays claim smaller batches, until they have claimed as many messages as that lease had.
+//! Each further crash shrinks the batches. A crash with only one message under way counts against that message.
 
 use idem_core::new_record::capped_micros;
 use idem_core::retry::Attempts;

@@ -16,7 +16,7 @@ use crate::keys::rows::{row, time};
 use crate::store::Store;
 
 row! {
-    /// What a relay reads of a message once it has chosen it. The last two are left out of one that is larger than expected.
+    /// What a relay reads of a chosen message. `headers` and `payload` are `None` if it is larger than expected.
     pub(super) struct Content {
         created_at: i64,
         id: String,
@@ -28,13 +28,13 @@ row! {
     }
 }
 
-/// What a relay knows of a message before that.
+/// What a relay knows of a message before it reads the `Content`.
 pub(super) struct Envelope {
     pub(super) position: i64,
     pub(super) topic: String,
     pub(super) destination: i64,
     pub(super) attempts: i64,
-    /// Whether a send of it has failed, counted or not.
+    /// Whether a send of it has failed, even one that `attempts` does not count.
     pub(super) has_failed: bool,
 }
 
@@ -47,7 +47,7 @@ struct Inner {
     content: Content,
     destination: Option<String>,
     headers: BTreeMap<String, String>,
-    /// In clear, or else empty.
+    /// Decrypted, or empty if decrypting failed.
     payload: Vec<u8>,
     unreadable: Option<Error>,
 }
@@ -83,7 +83,7 @@ impl Delivery {
         self.0.content.bytes
     }
 
-    /// Why it must not be sent as it is.
+    /// Why its payload or its headers cannot be read. Such a message is not sent.
     pub(super) fn unreadable(&self) -> Option<&Error> {
         self.0.unreadable.as_ref()
     }

@@ -27,7 +27,7 @@ pub(super) fn id(name: &str) -> i64 {
     short_hash(name) & ((1 << 40) - 1)
 }
 
-/// Spares a hash for each message.
+/// Caches `id` by name, to save a hash for each message.
 #[derive(Default)]
 pub(super) struct Ids(HashMap<String, i64>);
 
@@ -41,8 +41,8 @@ impl Ids {
     }
 }
 
-/// From here up, a `due_at` is no time but a place in a destination's queue. The index on that column then finds one
-/// destination's lanes, and a relay that looks for what is due never meets them.
+/// From here up, a `due_at` is a place in a destination's queue and not a time. So the index on `due_at` finds one
+/// destination's lanes, and a search for what is due never meets them.
 pub(super) const FIRST_PLACE: i64 = 1 << 62;
 const PLACES: i64 = 1 << 21;
 
@@ -50,7 +50,7 @@ const PLACES: i64 = 1 << 21;
 #[derive(Clone, Copy)]
 pub(super) struct Line {
     pub(super) destination: i64,
-    /// Whether its lanes have failed before. Those may be at fault themselves, so the others go first.
+    /// Whether its lanes have failed before. They may be at fault themselves, so untried lanes go first.
     pub(super) has_failed: bool,
 }
 
@@ -63,7 +63,7 @@ impl Line {
         self.first() + (PLACES - 1)
     }
 
-    /// `rank` grows with time. That it wraps around only changes which lane goes next.
+    /// `rank` grows with time. It may wrap around, which only changes which lane goes next.
     pub(super) fn place(self, rank: i64) -> i64 {
         self.first() + rank.rem_euclid(PLACES)
     }

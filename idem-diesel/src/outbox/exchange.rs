@@ -31,9 +31,9 @@ pub(super) struct Bookmark {
     /// The highest position that the relay has seen, and the floor that it last read.
     highest: i64,
     floor: i64,
-    /// The database's time at the last exchange. Leases that ended before it have been seen to.
+    /// The database's time at the last exchange. Leases that ended earlier have been handled.
     since: i64,
-    /// The number of the lease that it wrote.
+    /// The number of the lease that the last exchange wrote.
     lease: Option<i64>,
     /// The two tables take turns at going first, so that neither starves the other.
     starts_with_held: bool,
@@ -63,11 +63,11 @@ pub(super) struct Exchange<'a> {
     pub(super) own: &'a InFlight,
     /// For `Window::own`.
     pub(super) ages: &'a HashMap<i64, bool>,
-    /// Without any, nothing is claimed.
+    /// `None` claims nothing.
     pub(super) room: Option<&'a Room>,
     /// `None` unless this is `run_once`.
     pub(super) given_up: Option<&'a GivenUp>,
-    /// For `Overview::read`, where a new pass begins.
+    /// The position at which a new pass begins. `None` is the floor.
     pub(super) start: Option<i64>,
     pub(super) bookmark: Bookmark,
 }
@@ -94,8 +94,8 @@ impl Exchange<'_> {
             Overview::read(tx, self.store, old_pass.map(|pass| pass.first).or(self.start)).await?;
         let since = self.start.unwrap_or(self.bookmark.since);
         let leases = Leases::take(tx, table, self.relay, since, overview.now).await?;
-        // A failover that has lost the last exchange has brought back messages from before the pass. Only the lease shows
-        // that it has not.
+        // A failover that lost the last exchange brings back messages from before the pass. So the pass goes on only if that
+        // exchange's lease is still there.
         if old_pass.take_if(|_| leases.own.is_none() || leases.own != self.bookmark.lease).is_some() {
             overview = Overview::read(tx, self.store, self.start).await?;
         }
@@ -166,7 +166,7 @@ impl Exchange<'_> {
         Ok(done)
     }
 
-    /// The room that is left after a crash, if any.
+    /// The room, reduced to the limit that applies after a crash. `None` if nothing is left.
     fn narrowed(&self, room: &Room, caution: Caution) -> Option<Room> {
         let messages = match caution.limit() {
             None => room.messages,
@@ -206,7 +206,7 @@ impl Exchange<'_> {
             } else if is_held {
                 let crashed = claiming.claim_due().await?;
                 done.is_alone = crashed == Some(Crashed::Taken);
-                // Nothing else may go first until that message has had the relay to itself.
+                // Held lanes keep going first until the suspect message has been sent alone.
                 done.bookmark.starts_with_held |= crashed == Some(Crashed::Waiting);
                 claiming.claim_queued(self.given_up.map(|given_up| &given_up.destinations)).await?;
             } else if let Some(window) = window.take() {

@@ -1,8 +1,8 @@
-//! The position below which PostgreSQL's outbox has no message, and never will.
+//! The floor: the position below which PostgreSQL's outbox has no message, and never will.
 //!
-//! While a backup holds a snapshot, delivered messages stay in the index, and a relay that started each pass at its beginning
-//! would read them all again. But a transaction that is still open may yet commit a low position. So the floor passes a
-//! position only once every transaction that was open when a relay saw it has ended.
+//! While a backup holds a snapshot, delivered messages stay in the index, and each pass from the start would read them
+//! again. But an open transaction may yet commit a low position. So the floor passes a position only once every transaction
+//! that was open when a relay saw that position has ended.
 
 use super::tables::{POSTGRES, RELAYS};
 use crate::backend::Backend;
@@ -22,7 +22,7 @@ row! {
         position: i64,
         /// No transaction can still commit a position up to this one.
         safe: i64,
-        /// A position that a relay has seen, and a transaction that got its number after that.
+        /// A position that a relay has seen. `seen_before` is a transaction id that was assigned afterwards.
         seen: i64,
         seen_before: Option<i64>,
     }
@@ -40,7 +40,7 @@ row! {
 impl Reading {
     fn raised(&self, last_position: Option<i64>) -> Floor {
         let mut next = self.stored;
-        // A number from the future is another server's, whose dump was restored here.
+        // A transaction id from the future is another server's, whose dump was restored here.
         let seen_before = next.seen_before.unwrap_or(self.own).min(self.own);
         next.seen_before = Some(seen_before);
         if self.oldest_open >= seen_before {
@@ -53,7 +53,7 @@ impl Reading {
     }
 }
 
-/// Citus would draw a position on one node, and give the transaction its number on another.
+/// Whether the outbox has a floor. Not on one Citus node, as positions and transaction ids come from different nodes.
 pub(super) async fn is_kept(tx: &mut Transaction<'_>, table: &Table) -> Result<bool, Error> {
     Ok(tx.backend() == Backend::Postgres && tx.layout(table).await? != Layout::OneNode)
 }

@@ -1,4 +1,4 @@
-//! What a relay has lately seen of one destination, and what that lets it start there.
+//! What a relay has lately seen of one destination, and which sends it may therefore start.
 
 use std::time::{Duration, Instant};
 
@@ -7,12 +7,12 @@ use super::undelivered::Undelivered;
 /// After this many new messages in a row have failed, the destination counts as down.
 const FIRST_PATIENCE: u32 = 8;
 const MAX_PATIENCE: u32 = 1024;
-/// While a send hangs, the destination may start this many before it has to answer one.
+/// While a send hangs, at most this many sends may start before the destination answers one.
 const MAX_UNANSWERED: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Health {
-    /// Sends under way that the relay still waits for, and those of them that take unusually long.
+    /// How many sends the relay still waits for. `stalled` counts those that take unusually long.
     pub(super) running: usize,
     pub(super) stalled: usize,
     /// Sends that the relay has given up, and whose threads have not returned.
@@ -20,7 +20,7 @@ pub(super) struct Health {
     unanswered: usize,
     /// Messages in a row that have failed at their first send.
     streak: u32,
-    /// How often a probe has shown that such a streak was the fault of its messages, or has ended an outage.
+    /// How many probes were delivered. Each doubles the streak that it takes to count as down.
     recoveries: u32,
     has_asked_for_pause: bool,
     /// Whether the last send that ended found it unavailable.
@@ -41,7 +41,7 @@ impl Health {
         self.is_closed() && (self.has_asked_for_pause || self.running == self.stalled)
     }
 
-    /// Whether sends that hang keep it from starting another. `is_scarce` says that many hang in the whole relay.
+    /// Whether hanging sends block a new one. `is_scarce` means that many sends hang in the whole relay.
     pub(super) fn is_blocked(&self, concurrency: usize, is_scarce: bool) -> bool {
         let allowed = if is_scarce { 1 } else { MAX_UNANSWERED };
         self.stalled >= concurrency || (self.stalled > 0 && self.unanswered >= allowed)
@@ -68,13 +68,13 @@ impl Health {
         self.has_asked_for_pause |= cause.retry_after.is_some();
     }
 
-    /// Nobody should wait a lease for each of several sends, so one that hangs closes the destination.
+    /// One hang closes the destination at once, as a streak of hangs would cost a whole lease each.
     pub(super) fn note_hang(&mut self) {
         self.is_failing = true;
         self.streak = MAX_PATIENCE;
     }
 
-    /// Returns whether it is down. From then on its row says so, for all relays.
+    /// Returns whether it is down, and if so resets that. Its row in `idem_queues` then tells all relays.
     pub(super) fn take_down(&mut self) -> bool {
         let is_down = self.is_down();
         if is_down {
@@ -91,7 +91,7 @@ impl Health {
     }
 }
 
-/// A moving average. The first time stands for itself.
+/// A moving average, which starts at the first `time`.
 pub(super) fn blend(typical: Duration, time: Duration) -> Duration {
     if typical.is_zero() { time } else { (typical * 7 + time) / 8 }
 }

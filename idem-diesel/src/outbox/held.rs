@@ -13,7 +13,7 @@ use crate::transaction::state::Transaction;
 /// The last error of a message that was being sent alone when its relay died.
 pub(super) const CRASH: &str = "the process ended while it was sending this message";
 
-/// A statement that gives each row values of its own takes time by the square of their number.
+/// A statement with separate values for each row takes time quadratic in the number of rows.
 const MAX_ROWS: usize = 250;
 
 row! {
@@ -36,7 +36,7 @@ row! {
         is_parked: bool,
         has_failed: bool,
         has_crashed: bool,
-        /// The positions of its lane's first held message, and of the one after itself.
+        /// The position of its lane's first held message. `next` is that of the message after this one.
         first: i64,
         next: Option<i64>,
     }
@@ -47,7 +47,7 @@ impl HeldRow {
         self.first == self.head.position
     }
 
-    /// Changes only when it is due. `None` is for a message that is not its lane's first.
+    /// Its schedule with another `due_at`. `None` is for a message that is not its lane's first.
     pub(super) fn rescheduled(&self, due_at: Option<i64>) -> (i64, Schedule) {
         (self.head.position, Schedule { attempts: self.attempts, due_at, ..Schedule::default() })
     }
@@ -137,7 +137,7 @@ pub(super) struct Schedule {
     /// A time, or a place in a line.
     pub(super) due_at: Option<i64>,
     pub(super) is_parked: bool,
-    /// `None` keeps the one that it has.
+    /// `None` keeps the stored error.
     pub(super) last_error: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What the ends of its lanes mean for their messages and for their destinations. No database is involved.
+//! Decides what each ended lane means for its messages and their destinations. No database is involved.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use idem_core::retry::Attempts;
 use super::dispatch::Dispatch;
 use super::lane::{Claim, Ended, Failure};
 
-/// A relay forgets its failing lanes rather than keep more. They then only start their pauses again.
+/// Beyond this many failing lanes a relay forgets them all, which only restarts their backoff.
 const MAX_FAILING: usize = 100_000;
 
 /// What a [`Relay`](super::Relay) has done.
@@ -36,7 +36,7 @@ pub(super) enum Retry {
 
 pub(super) struct Judged {
     pub(super) lane: Ended,
-    /// For a lane that has failed, its next message's attempts and their next.
+    /// For a failed lane: its next message's count of attempts, and when to retry it.
     pub(super) retry: Option<(i64, Retry)>,
 }
 
@@ -45,13 +45,13 @@ pub(super) struct Judged {
 pub(super) struct Verdict {
     /// Whether it has accepted or refused a probe.
     pub(super) has_answered_probe: bool,
-    /// Its name and its last error, if it is unavailable now.
+    /// The destination's name and last error, if it is unavailable.
     pub(super) failure: Option<(String, String)>,
     pub(super) is_down: bool,
     pub(super) retry_after: Duration,
 }
 
-/// What is judged, until it has been written.
+/// Outcomes that are not yet written to the database.
 #[derive(Default)]
 pub(super) struct Unsettled {
     pub(super) lanes: Vec<Judged>,
@@ -69,7 +69,7 @@ pub(super) struct Judge {
     limits: Attempts,
     /// The lanes whose last send found its destination unavailable.
     failing: HashMap<i64, Failing>,
-    /// Those lanes, and the destinations that are down, as `run_once` has met them.
+    /// For `run_once` only: the failing lanes and down destinations that it does not try again.
     pub(super) given_up: Option<GivenUp>,
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Limits {
 /// The store that a lane came from.
 #[derive(Clone)]
 pub(super) struct Origin {
-    /// No other store of the relay has it.
+    /// Unique among the relay's stores.
     pub(super) number: u64,
     pub(super) alarm: Arc<Alarm>,
 }
@@ -61,13 +61,13 @@ impl From<&Delivery> for Handled {
     }
 }
 
-/// A lane that no sender has any longer.
+/// A lane that the senders have finished with.
 pub(super) struct Ended {
     pub(super) claim: Claim,
     pub(super) delivered: Vec<Handled>,
-    /// The message after those, if the claim had one.
+    /// The first undelivered message, if any.
     pub(super) next: Option<Handled>,
-    /// Why that one was not delivered, if it was sent.
+    /// Why `next` was not delivered, if it was tried.
     pub(super) failure: Option<Failure>,
 }
 

@@ -1,10 +1,10 @@
 //! The lock under which relays take turns, and the lanes that each is sending.
 //!
-//! A lease only spares duplicates. Order does not rest on it: whoever claims a lane starts at its first message, and sends
-//! each only after the one before.
+//! A lease only avoids duplicates. Order does not depend on it: a relay starts a lane at its first message, and sends each
+//! message only after the previous one.
 //!
-//! A lease's row is numbered by the time at which it ends. A relay so reads only recent ones, however many deleted rows an
-//! old snapshot keeps.
+//! A lease's row is keyed by its end time. So a relay reads only recent leases, however many deleted rows an old snapshot
+//! keeps.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -41,7 +41,7 @@ row! {
 
 /// Waits until no other relay or operator is changing the tables. This must be the transaction's first read.
 ///
-/// Returns whether a large result is safe: if this process freezes while it gets one, it keeps the lock no longer for that.
+/// Returns whether large results are safe to read, as the server frees the lock even if this process freezes mid-result.
 pub(super) async fn lock(tx: &mut Transaction<'_>, table: &Table, lease: Duration) -> Result<bool, Error> {
     if tx.layout(table).await? == Layout::OneNode {
         cluster::require_coordinator(tx).await?;
@@ -67,7 +67,7 @@ pub(super) async fn lock(tx: &mut Transaction<'_>, table: &Table, lease: Duratio
 #[derive(Default)]
 pub(super) struct Leases {
     pub(super) of_others: InFlight,
-    /// What each relay was sending whose lease has lapsed.
+    /// For each lapsed lease, what its relay was sending.
     pub(super) lapsed: Vec<Lapsed>,
     /// The number of this relay's lease.
     pub(super) own: Option<i64>,

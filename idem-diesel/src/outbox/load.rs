@@ -21,7 +21,7 @@ pub(super) struct Candidate {
     pub(super) content: Option<Content>,
 }
 
-/// What a relay expects of the messages that it has not measured, by the largest of those before.
+/// The size that a relay expects of unmeasured messages, from the largest recent one.
 #[derive(Clone, Copy)]
 pub(super) struct Sizes {
     largest: i64,
@@ -32,7 +32,7 @@ impl Sizes {
     /// Messages of up to this size are read together with their positions.
     pub(super) const TINY: i64 = 512;
 
-    /// For small messages, a size that spares measuring them. One that turns out larger waits for the next turn.
+    /// If recent messages were small, a size to assume instead of measuring. A larger message waits for the next turn.
     pub(super) fn assumed(self) -> Option<i64> {
         Some((2 * self.largest).max(Self::TINY)).filter(|&bytes| bytes <= 8 << 10)
     }
@@ -95,7 +95,7 @@ pub(super) async fn load(
         let mut unread: Vec<_> =
             lanes.flat_map(|lane| &mut lane.messages).filter(|it| it.content.is_none()).collect();
         unread.sort_by_key(|message| message.envelope.position);
-        // A driver holds a whole result several times over.
+        // Read in pages, as a driver keeps several copies of a whole result in memory.
         let mut total = 0;
         let pages = unread.split_inclusive_mut(|message| {
             total += message.bytes.unwrap_or(0);

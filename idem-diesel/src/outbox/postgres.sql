@@ -1,12 +1,12 @@
 -- What only PostgreSQL needs. `floor.rs` explains the floor.
 
 -- name: new_row
--- The transaction gets its number before the message gets its position, which the floor relies on.
+-- The transaction gets its id before the message gets its position, which the floor relies on.
 SELECT $id, $topic, $key, $lane, $now, $version, $headers, $payload WHERE pg_current_xact_id() IS NOT NULL;
 
 -- name: lock
--- The server ends the session of a relay that freezes, whether it is waiting for a statement or has rows to send.
--- The second setting works only over TCP, and the first column says whether that is the case.
+-- The two timeouts end the session of a frozen relay, both between statements and while the server sends it rows. The second
+-- works only over TCP, and the first column says whether the connection is TCP.
 SELECT inet_client_addr() IS NOT NULL,
     CASE WHEN $is_nested = 0 THEN set_config('idle_in_transaction_session_timeout', $timeout, true) END,
     CASE WHEN $is_nested = 0 THEN set_config('tcp_user_timeout', $timeout, true) END

@@ -43,7 +43,7 @@ impl Queues {
         Self { known: HashMap::new(), changed: BTreeSet::new(), is_table_empty }
     }
 
-    /// Each destination must pass through this before any other method gets it.
+    /// Reads the rows of these destinations. Call it before passing an id to any other method.
     pub(super) async fn load(
         &mut self,
         tx: &mut Transaction<'_>,
@@ -62,7 +62,7 @@ impl Queues {
         Ok(())
     }
 
-    /// The destinations that are due, those that this turn has made so included.
+    /// The destinations that are due, including any that this turn has made due.
     pub(super) async fn due(
         &mut self,
         tx: &mut Transaction<'_>,

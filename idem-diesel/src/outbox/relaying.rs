@@ -24,7 +24,7 @@ use crate::transaction::state::Transaction;
 use crate::worker::run::{Assignment, Turn, Work};
 use crate::worker::wake::Watch;
 
-/// This often a relay ignores the floor, in case someone has set the positions back.
+/// How often a relay ignores the floor, in case someone has reset the positions.
 const WHOLE_PASS_INTERVAL: Duration = Duration::from_secs(60);
 /// How soon a store looks again, while other stores have all of the relay's room.
 const PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(20);
@@ -123,7 +123,7 @@ impl Relaying {
             limits,
             senders,
             origin,
-            // Relays that share an id only send more duplicates.
+            // The fallback is safe: relays that share an id only send more duplicates.
             id: random::positive().unwrap_or(1),
             in_flight: HashMap::new(),
             is_sending_alone: false,

@@ -14,7 +14,7 @@ INSERT INTO $idem_leases (relay, expires_at, messages, lanes) VALUES ($relay, $e
 DELETE FROM $idem_leases WHERE relay = $relay;
 
 -- name: queues
--- With one of the next three.
+-- Takes `with_ids`, `due` or `failing`.
 $select id, destination, is_paused, failures, failing_since, due_at, last_error FROM $idem_queues $statement;
 
 -- name: with_ids
@@ -27,7 +27,7 @@ WHERE due_at <= $time ORDER BY due_at LIMIT $limit;
 WHERE failures > 0 AND destination > $after ORDER BY destination LIMIT $limit;
 
 -- name: delete_queues
--- MySQL and MariaDB may scan a small table, which their safe mode refuses. The others see comments.
+-- Hints turn off the safe mode of MySQL and MariaDB, which refuses to scan even a small table. Others ignore them.
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
 DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_queues WHERE id $among;
 

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-/// The most that a relay holds of messages. The last one may go over it, so that a large one is taken too.
+/// The most bytes of messages that a relay holds. The last message may exceed it, so that a large one is taken too.
 pub(super) const MAX_BYTES: i64 = 16 << 20;
 const MAX_LANE_BYTES: i64 = MAX_BYTES / 8;
-/// A slow destination gets to only the first few messages of a lane before they have to go back.
+/// A slow destination sends only a lane's first few messages before the lane must be given back.
 const MAX_SLOW_LANE: usize = 4;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(super) struct Share {
 }
 
 impl Room {
-    /// One key must leave room for others.
+    /// The most messages of one lane, so that one key leaves room for others.
     pub(super) fn per_lane(&self) -> usize {
         self.batch_size.div_ceil(4)
     }
@@ -42,8 +42,8 @@ impl Room {
 
     /// Whether a lane that has so many messages and bytes may take one more.
     ///
-    /// A destination may never hold more bytes than are left for the others. So one alone gets half, and however many
-    /// hang, some remain.
+    /// A destination may never hold more bytes than are still free. So a single destination gets half, and some room remains
+    /// however many hang.
     pub(super) fn fits(&self, destination: i64, lane_messages: usize, lane_bytes: i64) -> bool {
         let share = self.share(destination);
         let fits_share = match share.lanes {

@@ -35,7 +35,7 @@ impl Senders {
         lock(&self.dispatch)
     }
 
-    /// Starts a sender, if one is needed. Each starts the next, so a broker that answers at once needs only a few.
+    /// Starts a sender, if one is needed. Each sender starts the next, so a fast broker needs only a few.
     pub(super) fn wake(self: &Arc<Self>, worker: Mode) {
         if self.dispatch().add_sender() {
             self.spawn(worker);

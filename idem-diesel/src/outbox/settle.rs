@@ -30,7 +30,7 @@ impl Locked<'_, '_> {
         };
         let from_outbox: Vec<_> = delivered(false).map(as_sent).collect();
         let mut ids: Vec<_> = delivered(true).map(|message| &*message.id).collect();
-        // A lane that crowded others out has been moved while it was sent.
+        // A lane that crowded others out may have moved to `idem_held` while it was being sent.
         if held::delete_sent(self.tx, self.table, &from_outbox).await? < from_outbox.len() {
             ids.extend(delivered(false).map(|message| &*message.id));
         }
@@ -41,7 +41,7 @@ impl Locked<'_, '_> {
 
     async fn schedule_undelivered(&mut self, lanes: &[Judged]) -> Result<(), Error> {
         let mut from_outbox = Vec::new();
-        // A lane that went back unsent has no schedule of its own.
+        // A lane that was given back unsent has `None` as its schedule.
         let mut maybe_held = HashMap::new();
         for Judged { lane, retry } in lanes {
             let Some(message) = &lane.next else { continue };
@@ -104,7 +104,7 @@ impl Locked<'_, '_> {
             }
             return;
         };
-        // Its lanes keep their own pauses, and the row only tells operators.
+        // Unless the destination is down, its lanes keep their own pauses, and the row only informs operators.
         let listed_until = self.after(limits.lease.max(Duration::from_secs(60)));
         let row = self.queues.change(destination, listed_until);
         if row.failures == 0 {

@@ -43,8 +43,8 @@ $select position $statement FROM $idem_held WHERE position $among;
 $select position, id FROM $idem_outbox WHERE lane = $lane ORDER BY position LIMIT 1;
 
 -- name: same_ids
--- A server that has lost its last commits gives their positions to newer messages. So a position that an earlier transaction
--- has read needs its id.
+-- A server that has lost its last commits reuses their positions. So a position from an earlier transaction is matched
+-- together with its message's id.
 AND id $ids;
 
 -- name: delete_sent
@@ -65,7 +65,7 @@ SELECT id, topic, message_key, lane, created_at, $attempts, $due_at, $is_parked,
 FROM $idem_outbox $by_primary_key WHERE position $among $statement ORDER BY position;
 
 -- name: held
--- With one of the next four. Only the first of a lane's held messages has a `due_at`, or is parked.
+-- Takes `earliest`, `latest`, `in_lane` or `with_ids`. Only a lane's first held message has a `due_at`, or is parked.
 $select position, lane, topic, CASE WHEN substr(headers, 1, 16) = '{":destination":' THEN substr(headers, 17, 512) END,
     id, attempts, due_at, is_parked, last_error IS NOT NULL, last_error = $crash,
     (SELECT other.position FROM $idem_held AS other WHERE other.lane = held.lane ORDER BY other.lane, other.position LIMIT 1)
@@ -87,7 +87,7 @@ WHERE lane = $lane AND position > $after ORDER BY lane, position LIMIT $limit;
 WHERE is_parked IN (0, 1) AND id $ids;
 
 -- name: schedule
--- MySQL and MariaDB may scan a small table, which their safe mode refuses. The others see comments.
+-- Hints turn off the safe mode of MySQL and MariaDB, which refuses to scan even a small table. Others ignore them.
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
 UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_held
 SET attempts = $attempts, due_at = $due_at, is_parked = $is_parked, last_error = COALESCE($last_error, last_error)

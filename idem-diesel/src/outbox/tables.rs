@@ -48,11 +48,11 @@ pub mod sql {
     pub const SQLITE: &str = include_str!("../../sql/outbox/sqlite.sql");
 }
 
-/// Splits positions among statements, in order. A stretch without gaps gets one of its own, as a server plans a range much
-/// faster than a list.
+/// Splits positions into sorted groups, one for each statement. Many consecutive positions become a range, which a server
+/// plans much faster than a list.
 ///
-/// InnoDB also locks the row after a range, which may be one that an open transaction has sent. So no range has the last
-/// position of its stretch.
+/// InnoDB also locks the row after a range, which an open transaction may have inserted. So a range leaves out the last of
+/// its consecutive positions.
 pub(super) fn groups(positions: &[i64]) -> Vec<Among> {
     const MIN_RANGE: usize = 32;
     // MariaDB turns a list of 1,000 into a subquery, which may scan the table.
@@ -76,7 +76,7 @@ pub(super) fn groups(positions: &[i64]) -> Vec<Among> {
     groups
 }
 
-/// Like `groups`, with the items of each. `position` gives an item's.
+/// Like `groups`, with each group's items.
 pub(super) fn grouped<T>(items: &[T], position: impl Fn(&T) -> i64) -> Vec<(Among, Vec<&T>)> {
     let mut sorted: Vec<_> = items.iter().collect();
     sorted.sort_by_key(|item| position(item));

@@ -66,7 +66,7 @@ impl fmt::Display for Undelivered {
 
 impl std::error::Error for Undelivered {}
 
-/// A reason in ASCII, which a text column takes in any encoding.
+/// Escapes a reason to ASCII, which a text column accepts in any encoding.
 pub(super) fn escape(reason: &str) -> String {
     reason
         .chars()
