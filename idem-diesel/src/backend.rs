@@ -18,7 +18,7 @@ pub(crate) const MYSQL_BEGIN: &str =
     "SET @idem_autocommit = @@autocommit, autocommit = 0, autocommit = 1, autocommit = 0";
 
 /// Ends the transaction, and gives the session its `autocommit` back. The server skips that if the first part fails.
-/// Without the addition, MariaDB would read the setting as the text `ON`, whose number is 0.
+/// Without the `+ 0`, MariaDB would read the setting as the text `ON`, which casts to 0.
 macro_rules! mysql_end {
     ($before:literal, $end:literal, $after:literal) => {
         concat!(
@@ -55,12 +55,12 @@ impl Backend {
         self.is_mysql_like()
     }
 
-    /// Whether every statement fails once one has. Elsewhere a transaction can end without a later statement showing it.
+    /// Whether a failed statement makes all later ones fail. Elsewhere a transaction can end unnoticed.
     pub(crate) fn aborts_on_failure(self) -> bool {
         self == Self::Postgres
     }
 
-    /// The query for the echo, if every query of idem's starts with one. `Transaction::check_answers_match` explains it.
+    /// The query for the echo, on backends that use one. `Transaction::check_answers_match` explains the echo.
     pub(crate) fn echo_query(self) -> Option<&'static str> {
         self.is_mysql_like().then_some("SELECT CAST($echo AS SIGNED)")
     }
@@ -84,8 +84,9 @@ impl Backend {
         }
     }
 
-    /// PostgreSQL would keep a plan that scans a table because it was small once, would sort a whole backlog that it has not
-    /// yet counted, and would let a frozen process keep its locks. On MySQL a log of statements cannot record READ COMMITTED.
+    /// Begins a transaction for idem's own work. PostgreSQL's settings force index scans despite stale statistics, and end a
+    /// frozen process's session, which frees its locks. MySQL gets REPEATABLE READ, as a statement-based binary log cannot
+    /// record READ COMMITTED.
     pub(crate) fn begin_own(self) -> Cow<'static, str> {
         match self {
             Self::Postgres => {
@@ -98,13 +99,13 @@ impl Backend {
         }
     }
 
-    /// Begins, and sets `idem.begun`, by which a statement that was sent without waiting can tell that it has.
+    /// Begins, and sets `idem.begun`, so that a statement sent along with BEGIN can check that BEGIN took effect.
     pub(crate) fn begin_and_set_begun(self, level: Option<&str>) -> String {
         format!("{}; SET LOCAL idem.begun = 'on'", self.begin(level))
     }
 
-    /// If `KILL QUERY` reaches MariaDB between two statements of one text, it promises a further answer and never sends
-    /// it. So there several statements go as one compound statement.
+    /// Sends several statements as one compound statement on MariaDB. If `KILL QUERY` arrives between two separate
+    /// statements, MariaDB announces a further result and never sends it.
     pub(crate) fn as_one_statement(self, sql: &str) -> Cow<'_, str> {
         let bare = sql.trim_end().trim_end_matches(';');
         if self == Self::Mariadb && !is_one_statement(bare) {
@@ -129,12 +130,12 @@ impl Backend {
         }
     }
 
-    /// Makes sure that a caller whose transaction is gone commits nothing more, where the database does not.
+    /// Keeps a caller whose transaction is gone from committing more. Only MySQL and MariaDB need this.
     pub(crate) fn block_writes(self) -> Option<&'static str> {
         self.is_mysql_like().then_some("ROLLBACK AND NO CHAIN NO RELEASE; START TRANSACTION READ ONLY")
     }
 
-    /// Ends the session that runs it. SQLite has none, so there the connection can no longer write.
+    /// Ends the session that runs it. SQLite has no sessions, so its connection is made read-only instead.
     pub(crate) fn kill_session(self) -> &'static str {
         match self {
             // Outside a transaction, an error would make Diesel forget that the connection is broken.
@@ -149,7 +150,7 @@ impl Backend {
         if self.is_mysql_like() { " LOCK IN SHARE MODE" } else { "" }
     }
 
-    /// Makes an `INSERT` raise a serialization failure where it collides with such a row.
+    /// Makes an `INSERT` raise a serialization failure if it collides with a row that is newer than the snapshot.
     pub(crate) fn unless_conflict_clause(self) -> &'static str {
         if self == Self::Postgres { " ON CONFLICT DO NOTHING" } else { "" }
     }

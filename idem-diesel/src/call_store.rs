@@ -12,7 +12,7 @@ use crate::store::Store;
 
 static BY_CONNECTION: Mutex<BTreeMap<usize, Store>> = Mutex::new(BTreeMap::new());
 
-/// Adds the store to this context, or else to the current one. `None` means that a `send` would use it anyway.
+/// Adds the store to this context, or else to the current one. `None` if `send` would behave the same without it.
 pub(crate) fn add_to(context: Option<&CallContext>, store: &Store) -> Option<CallContext> {
     let context = context.cloned().unwrap_or_else(CallContext::current);
     let is_needed =
@@ -20,7 +20,7 @@ pub(crate) fn add_to(context: Option<&CallContext>, store: &Store) -> Option<Cal
     is_needed.then(|| context.with(Owner::STORE, Arc::new(store.clone())))
 }
 
-/// The store that is named, or else that of the call which has this connection or runs this code, or else the default one.
+/// The first of: the named store, the store of the call on this connection, the context's store, the default store.
 pub(crate) fn find(named: Option<&Store>, connection: usize) -> Cow<'_, Store> {
     if let Some(store) = named {
         return Cow::Borrowed(store);
@@ -33,7 +33,7 @@ pub(crate) fn find(named: Option<&Store>, connection: usize) -> Cow<'_, Store> {
 /// Lists a store under a connection, until it is dropped.
 pub(crate) struct OnConnection {
     connection: usize,
-    /// That of the call around this one.
+    /// The enclosing call's store, which `drop` restores.
     outer: Option<Store>,
 }
 

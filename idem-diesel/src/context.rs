@@ -1,4 +1,4 @@
-//! What the running code is a part of: calls with their connections and stores, a completer's run, and a test's check.
+//! What the running code belongs to: calls with their connections and stores, a completer's run, or a test's check.
 //!
 //! It is a thread-local that is set around a sync body, and around each poll of an async one. So it reaches any depth
 //! of the body, and no task or thread that the body spawns.
@@ -13,7 +13,7 @@ thread_local! {
     static CURRENT: RefCell<CallContext> = const { RefCell::new(CallContext(None)) };
 }
 
-/// What a value in a context belongs to.
+/// The key under which a context holds a value: a constant below, or a `Joined` pool's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Owner(u64);
 
@@ -72,7 +72,7 @@ impl CallContext {
         Some(self.0.as_ref()?.is_borrowed.as_ref()?.load(Ordering::Relaxed))
     }
 
-    /// The innermost value of this owner's. A loan counts as borrowed from then on.
+    /// The owner's innermost value. A lent connection is marked as borrowed.
     pub(crate) fn find(&self, wanted: Owner) -> Option<Value> {
         let entry = self.entry(wanted)?;
         if let Some(is_borrowed) = &entry.is_borrowed {
@@ -81,7 +81,7 @@ impl CallContext {
         Some(entry.value.clone())
     }
 
-    /// Like `find`, without borrowing.
+    /// Like `find`, without marking anything as borrowed.
     pub(crate) fn peek(&self, wanted: Owner) -> Option<Value> {
         self.entry(wanted).map(|entry| entry.value.clone())
     }

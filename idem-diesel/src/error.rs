@@ -73,7 +73,7 @@ impl Error {
     }
 
     pub(crate) fn pool(source: PoolError) -> Self {
-        // A `Joined` pool's own refusal has a kind already.
+        // Keep the kind of a `Joined` pool's own error.
         if let Some(refusal) = source.downcast_ref::<Self>()
             && matches!(refusal.kind(), ErrorKind::ConnectionInUse | ErrorKind::ConnectionKept)
         {
@@ -84,7 +84,7 @@ impl Error {
         error
     }
 
-    /// The same error, now that more is known of its cause.
+    /// Replaces the kind, once more is known of the cause.
     pub(crate) fn because(mut self, kind: ErrorKind) -> Self {
         self.0.cause.kind = kind;
         self
@@ -95,7 +95,7 @@ impl Error {
         if self.kind() == ErrorKind::Database { self.because(kind) } else { self }
     }
 
-    /// This error's source, with the cause of one that followed it and matters more.
+    /// Keeps this error's source, and takes the cause of a later, more serious error.
     pub(crate) fn replaced_by(mut self, worse: &Self) -> Self {
         self.0.cause = worse.0.cause.clone();
         self
@@ -106,7 +106,7 @@ impl Error {
         self
     }
 
-    /// The obstacle that this error is, if beginning again may clear it.
+    /// This error as an `Obstacle`, if a new transaction may clear it.
     pub(crate) fn contention(&self) -> Option<Obstacle> {
         match self.kind() {
             ErrorKind::Busy => Some(Obstacle::LockTimeout),

@@ -3,7 +3,7 @@
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use idem_core::ErrorKind;
 
-/// Diesel passes on no error number of MySQL's, so the server is asked for it: first this, and then the query.
+/// Diesel hides MySQL's error numbers. This saves the last one in a variable, and `READ_MYSQL_NUMBER` reads it.
 pub(crate) const SAVE_MYSQL_NUMBER: &str =
     "GET DIAGNOSTICS @idem_errno = NUMBER; GET DIAGNOSTICS CONDITION @idem_errno @idem_errno = MYSQL_ERRNO";
 pub(crate) const READ_MYSQL_NUMBER: &str =
@@ -11,8 +11,8 @@ pub(crate) const READ_MYSQL_NUMBER: &str =
 
 /// MySQL's and MariaDB's errors that share a SQLSTATE with many others, and how their English messages start.
 ///
-/// Nobody can ask for the number of a body's error, so there the message is the only hint. It decides the kind that
-/// is reported, and never what commits.
+/// The number of an error in the body is gone by the time idem sees it, so only the message is left. It decides the kind
+/// that is reported, and never what commits.
 const MYSQL_ERRORS: [(i64, &str, ErrorKind); 10] = [
     (1020, "Record has changed since last read", ErrorKind::Serialization),
     (1205, "Lock wait timeout exceeded", ErrorKind::Busy),
@@ -42,7 +42,7 @@ pub(crate) fn kind_of(error: &DieselError) -> ErrorKind {
         Some("40000" | "40001" | "40P01") => Some(ErrorKind::Serialization),
         Some("25006") => Some(ErrorKind::ReadOnly),
         Some("25P02") => Some(ErrorKind::TransactionLost),
-        // The second is PostgreSQL's full lock table.
+        // 53200 is what PostgreSQL reports when its lock table is full.
         Some("55P03" | "53200") => Some(ErrorKind::Busy),
         Some("57014") => Some(ErrorKind::TimedOut),
         Some(_) => None,
@@ -115,14 +115,14 @@ pub(crate) fn is_unexplained(error: &DieselError) -> bool {
         && sqlstate(error).is_none_or(|state| state == "HY000")
 }
 
-/// Whether this error from COMMIT proves that nothing was committed. `kind` is the best that is known of it.
+/// Whether this error from COMMIT proves that nothing was committed. `kind` is its diagnosed kind.
 pub(crate) fn is_refused_commit(error: &DieselError, kind: ErrorKind) -> bool {
     let state = sqlstate(error);
     let is_in =
         |classes: &[&str]| state.as_ref().is_some_and(|state| classes.iter().any(|c| state.starts_with(c)));
     match kind {
         ErrorKind::ConnectionLost | ErrorKind::TimedOut => false,
-        // The server's own trouble may strike once the commit is in its log.
+        // These failures of the server itself can come after the commit is in its log.
         _ if is_in(&["40003", "53", "57", "58", "XX"]) => false,
         ErrorKind::Database => match error {
             DieselError::DatabaseError(DatabaseErrorKind::Unknown, _) => {

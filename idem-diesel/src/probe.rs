@@ -30,7 +30,7 @@ pub(crate) struct Strike {
     pub(crate) operation: String,
     pub(crate) step: String,
     pub(crate) point: Point,
-    /// Whether the attempt has done only what an earlier one had, or what was rolled back.
+    /// Whether the attempt should have no new effect, as it only repeated earlier work or was rolled back.
     pub(crate) expects_no_effect: bool,
 }
 
@@ -81,7 +81,7 @@ impl Probe {
         lock(&self.seen).commits.push(operation.into());
     }
 
-    /// Fails a commit once, and any other point twice: the second time shows what repeating the first does.
+    /// Fails a commit once, and any other point twice. The second failure shows whether repeating the work has effects.
     pub(crate) fn strike(&self, operation: &str, step: &str, point: Point) -> Result<(), Error> {
         let mut seen = lock(&self.seen);
         let mut struck = lock(&self.struck);

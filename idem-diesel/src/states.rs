@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use crate::driver::interface::BoxFuture;
 
-/// What the attribute writes for a function with steps. It finds the function's states, or says why it cannot. With the JSON
-/// of stored arguments that decode, it gives the call.
+/// The function that the attribute generates for the completer. It finds the function's states, or says why it cannot. If
+/// the stored arguments' JSON is given and decodes, it also returns the call.
 pub type Resume = fn(&mut Needs<'_>, Option<&[u8]>) -> Resumed;
-/// What it returns.
+/// The result of a [`Resume`].
 pub type Resumed = Result<Option<BoxFuture<'static, ()>>, String>;
 
 #[derive(Debug, Clone, Default)]

@@ -82,8 +82,8 @@ store_connection! {
     AsyncStoreConnection: AsyncIdemConnection + Send
 }
 
-/// Each entry names a function, its twin, and the `async fn` that both call. That takes a `Transaction`, the store, and the
-/// arguments. After `in_call`, it takes the store as an `Option`, and finds the running call's by itself.
+/// Each entry names a function, its async twin, and the `async fn` that both call with a `Transaction`, the store and the
+/// arguments. With `in_call`, the store is passed as an `Option`, so that the `async fn` can use the running call's store.
 macro_rules! store_functions {
     (@store $store:ident) => { $store.unwrap_or_else(|| $crate::store::Store::of_process()) };
     (@store $store:ident in_call) => { $store };

@@ -30,7 +30,7 @@ store_functions! {
 }
 
 async fn count_all(mut tx: Transaction<'_>, store: &Store, limit: u32) -> Result<Vec<Count>, Error> {
-    // A wrapped connection tells its database only after this.
+    // A wrapped connection reveals its backend only after this call.
     tx.read_outer_depth().await?;
     let mut all = Vec::new();
     all.extend(if_installed(counts::records(&mut tx, store, limit).await)?);

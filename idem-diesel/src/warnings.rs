@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::{PoisonError, RwLock};
 
-/// The operations for which something has been settled in this process.
+/// The operations that have been seen in this process, so that each is warned of only once.
 pub(crate) struct OncePerOperation(RwLock<BTreeSet<String>>);
 
 impl OncePerOperation {

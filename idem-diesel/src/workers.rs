@@ -189,7 +189,7 @@ impl<P: Clone + Send + Sync + 'static> Workers<P> {
     }
 }
 
-/// Calls this method of each worker that the program needs, and lists what those return.
+/// Calls `$spawn` on each worker that the program needs, and lists the results.
 macro_rules! spawn_each {
     ($workers:ident, $spawn:ident) => {
         Vec::from_iter(

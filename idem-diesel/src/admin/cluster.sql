@@ -1,7 +1,7 @@
--- The statements that distribute the tables on Citus, and that say how they lie.
+-- The statements that distribute the tables on Citus, and that read how they are distributed.
 
 -- name: placement
--- How Citus keeps a table, the group that it is colocated with, the column that it is distributed by, and its shards' copies.
+-- How Citus keeps a table, its colocation group, its distribution column, and whether its shards have copies.
 SELECT CASE WHEN partmethod = 'h' THEN 'by column' WHEN partmethod <> 'n' OR repmodel = 't' THEN 'other' ELSE 'one node' END,
     colocationid, CASE WHEN partkey IS NOT NULL THEN column_to_column_name(logicalrelid, partkey) END,
     (SELECT count(*) > count(DISTINCT shardid) FROM pg_dist_shard s JOIN pg_dist_placement USING (shardid)
@@ -16,7 +16,7 @@ SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON attrelid = p
 WHERE partrelid = to_regclass('$table') AND partnatts = 1;
 
 -- name: column_type
--- Without and with its collation, which colocated tables share.
+-- The type without and with its collation. Colocated tables must share both.
 SELECT format_type(atttypid, NULL),
     concat(format_type(atttypid, NULL), ' COLLATE ' || nullif(attcollation, 0)::regcollation::text)
 FROM pg_attribute WHERE attrelid = to_regclass('$table') AND attname = $column;

@@ -1,4 +1,4 @@
-//! Counting records at a bounded cost, and what the counts and lists of runs and messages share.
+//! Counting records at a bounded cost, and helpers for counting and listing runs and messages.
 
 use super::state::{Count, Sample};
 use crate::backend::Backend;

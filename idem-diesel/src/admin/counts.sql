@@ -4,12 +4,12 @@
 $select $now;
 
 -- name: stored
--- With one of the last three.
+-- Takes the backend's `oldest_on_..` fragment.
 $select count(*), count(*), $now - $statement
 FROM (SELECT created_at FROM $table WHERE scope <> '' AND kind <> 'deleted' LIMIT $limit) AS sample;
 
 -- name: expired
--- With one of the last three.
+-- Takes the backend's `oldest_on_..` fragment.
 $select count(*), count(created_at), $now - $statement
 FROM (
     SELECT CASE WHEN kind <> 'deleted' THEN created_at END AS created_at FROM $table

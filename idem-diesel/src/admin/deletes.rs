@@ -55,7 +55,7 @@ pub(super) async fn erase_scope<S: Serialize + ?Sized>(
     let table = store.valid_table()?;
     let cache = cache_and_table_id(&mut tx, store).await?;
     tx.read_outer_depth().await?;
-    // Only a signal can have a scope that is no tenant.
+    // A scope that names no tenant has no records, but may have signals.
     if claims::check_scope(tx.layout(table).await?, scope).is_err() {
         return super::signals::delete_all(&mut tx, store, Selection::Scope(scope), &|| false)
             .await
@@ -65,7 +65,7 @@ pub(super) async fn erase_scope<S: Serialize + ?Sized>(
         let busy_timeout = store.limits().busy_timeout;
         let markers =
             tx.run_alone(busy_timeout, |tx, _| Box::pin(records::count_markers(tx, table, scope))).await?;
-        // Each leaves a marker, which is then deleted and counted in its place.
+        // Each run's record leaves a marker, which `delete_all` then deletes and counts in its place.
         for address in
             tx.run_alone(busy_timeout, |tx, _| Box::pin(records::open_runs(tx, table, scope))).await?
         {

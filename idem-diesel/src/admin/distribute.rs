@@ -11,7 +11,7 @@ use crate::keys::rows::row;
 use crate::keys::schema::Definition;
 use crate::transaction::state::Transaction;
 
-/// Those of the store's tables that exist, are to have tenants, and have none yet.
+/// The store's existing tables that still need a tenant column, or still need to be distributed.
 pub(super) async fn pending(
     tx: &mut Transaction<'_>,
     keys: &Table,
@@ -51,7 +51,7 @@ pub(super) async fn distribute(tx: &mut Transaction<'_>, keys: &Table, other: &T
     Ok(())
 }
 
-/// The column comes last in the primary key, so that statements for all tenants can still use that.
+/// `tenant` goes last in the primary key, so that statements for all tenants can still use the index.
 async fn add_column(
     tx: &mut Transaction<'_>,
     keys: &Table,

@@ -21,7 +21,7 @@ const ENGINES: [(&str, &str, &str); 8] = [
     ("redshift", "Redshift", "it does not enforce a primary key"),
 ];
 
-/// Fails on such an engine, and on a worker of Citus.
+/// Fails on any of `ENGINES`, and on a Citus worker node.
 pub(super) async fn check(tx: &mut Transaction<'_>, table: &Table) -> Result<(), Error> {
     let query = match tx.backend() {
         Backend::Sqlite if table.colocated_with().is_none() => return Ok(()),

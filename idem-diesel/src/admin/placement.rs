@@ -1,4 +1,4 @@
-//! How tables lie on a cluster, and the layouts on which the promise would not hold.
+//! How tables are distributed on a cluster, and which layouts would break idempotency.
 
 use idem_core::cause::{Cause, ErrorKind};
 use idem_core::tenant::TenantType;
@@ -33,7 +33,7 @@ pub(super) struct TenantColumn {
     pub(super) of_type: TenantType,
     /// Its type and its collation.
     pub(super) definition: String,
-    /// Its table's group of colocated ones. `None` without Citus.
+    /// The table's colocation group. `None` without Citus.
     pub(super) group: Option<i64>,
 }
 
@@ -68,7 +68,7 @@ pub(super) async fn tenant_column(tx: &mut Transaction<'_>, other: &Table) -> Re
     Ok(TenantColumn { of_type, definition, group })
 }
 
-/// Fails unless these tables lie where the store's statements keep the promise.
+/// Fails unless the tables are distributed as the store's statements require.
 pub(super) async fn check(
     tx: &mut Transaction<'_>,
     keys: &Table,

@@ -16,9 +16,9 @@ use crate::store::Store;
 /// One row of the table of keys.
 #[derive(Clone)]
 pub struct Record {
-    /// Its response and its request are in clear, or else absent.
+    /// The response and the request are decrypted, or absent if decrypting failed.
     row: RecordRow,
-    /// Why they could not be decrypted.
+    /// Why decrypting failed.
     unreadable: Option<Cause>,
 }
 

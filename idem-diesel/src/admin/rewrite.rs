@@ -1,4 +1,4 @@
-//! A record's columns in clear, and encrypted again.
+//! Decrypting a record's columns, and encrypting them again.
 
 use idem_core::cause::{Cause, ErrorKind};
 use idem_core::encryption::{Encryption, Place};
@@ -6,7 +6,7 @@ use idem_core::record::{self, VERSION};
 
 use crate::keys::rows::RecordRow;
 
-/// Puts the response and the request in clear. The version still tells what the fingerprint is.
+/// Decrypts the response and the request. `version` stays, as it still describes the fingerprint.
 pub(crate) fn decrypt(row: &mut RecordRow, encryption: &Encryption) -> Result<(), Cause> {
     let address = &row.address();
     let kind = record::kind(row.version, &row.kind)?;
@@ -27,7 +27,7 @@ pub(crate) fn split_request(column: &str) -> (Option<&str>, &str) {
     (Some(request).filter(|request| !request.is_empty()), steps)
 }
 
-/// Gives a decrypted row the fingerprint of the current secret. Returns `false` if it must keep one of another secret.
+/// Redoes a decrypted row's fingerprint with the current secret. Returns `false` if it must keep the old one.
 pub(crate) fn renew_fingerprint(row: &mut RecordRow, encryption: &Encryption) -> bool {
     let Some(stored) = &row.fingerprint else { return true };
     let request = row.request.as_deref().and_then(|column| split_request(column).0);

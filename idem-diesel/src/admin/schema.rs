@@ -1,4 +1,4 @@
-//! Creating a table, and checking that it can keep the promise.
+//! Creating the tables, and checking that they can guarantee idempotency.
 
 use idem_core::Isolation;
 use idem_core::cause::{Cause, ErrorKind};
@@ -11,7 +11,7 @@ use crate::store::Store;
 use crate::transaction::busy::BusyRetry;
 use crate::transaction::state::Transaction;
 
-/// Creates those of the tables that are not there.
+/// Creates whichever of the tables are missing.
 pub(crate) async fn install(
     mut tx: Transaction<'_>,
     store: &Store,
@@ -63,7 +63,7 @@ async fn create(tx: &mut Transaction<'_>, store: &Store, definition: Definition)
                 refuse_inside_transaction(tx)?;
             }
             tx.begin(None).await?;
-            // Citus takes only one at a time.
+            // Citus takes only one statement at a time.
             for statement in definition.ddl(tx.backend(), table).split(";\n") {
                 tx.batch(statement).await?;
             }

@@ -1,5 +1,5 @@
--- Each query gives a page of keys for the statement after it. MySQL and MariaDB may scan a small table, which their safe mode
--- refuses. The others see comments there.
+-- Each query gives a page of keys for the statement after it. MySQL and MariaDB may scan a small table, which their safe
+-- mode refuses, so hints turn it off. Other databases read the hints as comments.
 
 -- name: woken_without_run
 $select run_id FROM $idem_waits AS waits

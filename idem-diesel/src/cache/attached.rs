@@ -13,7 +13,7 @@ use super::interface::{Answer, Cache, Request};
 use crate::driver::mode::Mode;
 use crate::driver::pool_id::PoolId;
 
-/// How long a marker keeps duplicates from the database, and so the most that a crash can delay a retry.
+/// How long a marker keeps duplicates from the database. This bounds how long a crash can delay a retry.
 pub(crate) const MARKER_TTL: Duration = Duration::from_secs(1);
 
 /// A hit takes no connection, so the store has to remember which table each pool reaches. It asks the database at a
@@ -93,7 +93,7 @@ impl PoolCache {
         self.table().checked_at.is_some_and(|at| at.elapsed() < interval)
     }
 
-    /// Takes what `schema::table_id` gave.
+    /// Takes the result of `schema::table_id`.
     pub(crate) fn set_table_id(&self, id: Option<i64>) {
         let mut table = self.table();
         if std::mem::replace(&mut table.id, id).is_some_and(|earlier| Some(earlier) != id) {
@@ -138,7 +138,7 @@ impl PoolCache {
         found
     }
 
-    /// Keeps a record that has committed. Its `time_left` was true at `read_at` or later. Returns whether it was kept.
+    /// Caches a committed record, whose `time_left` was measured no earlier than `read_at`. Returns whether it did.
     pub(crate) async fn set(
         &self,
         mode: Mode,
@@ -182,7 +182,7 @@ async fn send(cache: &dyn Cache, mode: Mode, request: Request<'_>) -> Answer {
     }
 }
 
-/// A store that encrypts puts nothing in its cache in clear, and trusts nothing there that is.
+/// Only finished records qualify. A store that encrypts neither caches nor trusts an unencrypted record.
 fn may_hold(record: &NewRecord, found: &FoundRecord) -> bool {
     found.version >= record.version
         && record::kind(found.version, &found.kind).is_ok_and(record::holds_result)

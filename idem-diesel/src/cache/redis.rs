@@ -157,7 +157,7 @@ impl RedisCache {
 
     /// A connection that comes too late for this call is kept for a later one.
     fn connect(&self) -> RedisResult<Connection> {
-        // Without a buffer, a connection is either received or returned to the sender.
+        // With no buffer, either this call receives the connection or `send` hands it back, so it is never lost.
         let (sender, receiver) = mpsc::sync_channel(0);
         let cache = self.clone();
         thread::Builder::new().name("idem-redis".into()).spawn(move || {
@@ -226,7 +226,7 @@ fn timed_out(_: impl std::error::Error) -> RedisError {
     io::Error::from(io::ErrorKind::TimedOut).into()
 }
 
-/// Calls succeed without their cache, so each cause is told once.
+/// Warns once for each cause. Calls succeed without the cache, so nothing else would show the failure.
 fn report(error: &RedisError) {
     static WARNED: OncePerOperation = OncePerOperation::new();
     let detail = error.detail().unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::store::Store;
 use crate::transaction::busy::BusyRetry;
 use crate::transaction::state::Transaction;
 
-/// What the caller does next. A statement takes the clause that is given.
+/// What the caller does next. The text is a clause to append to the statement.
 pub(super) enum Step {
     Insert(&'static str),
     Select(&'static str),
@@ -22,9 +22,9 @@ pub(super) enum Step {
 enum Awaited {
     Insert,
     NewRow,
-    /// The row behind this violation.
+    /// The select of the row that caused this violation.
     OldRow(Error),
-    /// A second insert, as no row was behind it: that row has gone, is invisible, or has another key.
+    /// A second insert, as the select found no row: it has gone, is invisible, or collided on another index.
     SecondInsert(Error),
 }
 

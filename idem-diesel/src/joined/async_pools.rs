@@ -1,4 +1,4 @@
-//! What deadpool and bb8 share: each is an `AsyncPool` already, whose leases a call can lend.
+//! What deadpool and bb8 share. Each is an `AsyncPool` already, so one impl can lend their connections.
 
 use super::lease::Lease;
 use super::lent::{AsyncPooledConnection, Lent};

@@ -15,7 +15,7 @@ use super::separate::Separate;
 use super::slot::PooledConnection;
 use crate::driver::async_connection::{AsyncHandle, AsyncIdemConnection};
 
-/// bb8's `PooledConnection`, without its lifetime. With that, the compiler could not prove a call's future `Send`.
+/// bb8's `PooledConnection` without its lifetime, which would keep the compiler from proving a call's future `Send`.
 pub struct Bb8Connection<M: ManageConnection>(bb8::PooledConnection<'static, M>);
 
 impl<M: ManageConnection> From<bb8::PooledConnection<'static, M>> for Bb8Connection<M> {

@@ -24,7 +24,7 @@ impl<C: PooledConnection> Lease<C> {
         Self { conn: Some(conn), slot: None }
     }
 
-    /// Closes a connection that is broken. That of a call is left for the call to close.
+    /// Closes a broken connection, unless it is borrowed from a call, which then closes it.
     pub(super) fn discard(&mut self) {
         if let Some(conn) = self.conn.take_if(|_| self.slot.is_none()) {
             conn.close();

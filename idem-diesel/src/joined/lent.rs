@@ -32,13 +32,13 @@ impl<C: PooledConnection> Lent<C> {
         Self { lease, slot: None, missing: Missing }
     }
 
-    /// Moves the connection to a new slot, where the pool's `get` finds it in the context that this returns.
+    /// Moves the connection to a new slot. Returns a context through which the pool's `get` finds the slot.
     pub(super) fn lend(&mut self, pool: Owner) -> Option<CallContext> {
         let slot = self.slot.insert(Arc::new(Slot::new(self.lease.conn.take()?)));
         Some(CallContext::current().with_loan(pool, slot.clone()))
     }
 
-    /// idem asks for the connection only once the body has ended, so this takes it back.
+    /// Takes the connection back from the slot. idem asks for it only once the body has ended.
     pub(super) fn take_back(&mut self) -> Result<&mut C, &mut dyn Driver> {
         if let Some(slot) = self.slot.take() {
             self.lease.conn = slot.close();
@@ -83,7 +83,7 @@ fn refuse<'a, T: Send + 'a>() -> BoxFuture<'a, QueryResult<T>> {
 }
 
 impl Driver for Missing {
-    // The transaction has learned the real one before the body.
+    // A placeholder: the transaction learned the real backend before the body ran.
     fn backend(&mut self) -> Backend {
         Backend::Sqlite
     }

@@ -61,7 +61,7 @@ pub struct Joined<P: SupportedPool>(pub(super) Lending<P>);
 ///     pool: Joined<P>,
 /// }
 /// ```
-// As a bound on the type, it names the cause ahead of the errors at each `get`.
+// As a bound on the type, this trait's error comes before the less helpful errors at each `get`.
 #[diagnostic::on_unimplemented(
     message = "`Joined` cannot wrap `{Self}`",
     note = "idem serves diesel 2.4, diesel-async 0.10, deadpool 0.13 (deadpool-diesel 0.7) and bb8 0.9; `cargo tree -d` shows another series",
@@ -155,7 +155,7 @@ impl<P> Lending<P> {
         Ok(Some(Lease { conn: Some(slot.take()?), slot: Some((slot, Turn::default())) }))
     }
 
-    /// Like `join`, after any earlier leases.
+    /// Like `join`, but waits for earlier leases to end.
     #[cfg(feature = "tokio")]
     pub(super) async fn join_in_turn<C: PooledConnection>(&self) -> Result<Option<Lease<C>>, Error> {
         let Some(slot) = self.slot()? else { return Ok(None) };

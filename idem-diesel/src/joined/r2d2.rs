@@ -80,8 +80,8 @@ impl<M: ManageConnection<Connection: IdemConnection>> Pool for Lending<r2d2::Poo
     }
 }
 
-/// An `async fn` whose repositories block. idem's statements then block too: if the call yielded while it had a
-/// connection or a row's lock, another body could block the thread on that, and neither would ever go on.
+/// For an `async fn` whose repositories block. idem's statements block too: if a call yielded while holding a connection or
+/// a row lock, another body could block the thread waiting for it, and both would deadlock.
 #[cfg(feature = "tokio")]
 mod in_async_functions {
     use std::time::Instant;
@@ -99,7 +99,7 @@ mod in_async_functions {
     }
 
     impl<M: ManageConnection> Lending<r2d2::Pool<M>> {
-        /// The calls that have the connections may need this thread to finish, so another thread does the waiting.
+        /// Waits on another thread, as the calls that hold the connections may need this thread to finish.
         async fn get_without_blocking(&self) -> Result<r2d2::PooledConnection<M>, PoolError> {
             let started = Instant::now();
             if let Some(conn) = self.plain.pool.try_get() {
@@ -112,8 +112,8 @@ mod in_async_functions {
                 }
                 let pool = self.plain.pool.clone();
                 let time_left = pool.connection_timeout().saturating_sub(started.elapsed());
-                // That thread gives its connection back. If it kept it for this task, a repository could block the
-                // task's own thread on it.
+                // The waiting thread returns its connection to the pool. If it held it for this task, a repository could
+                // block the task's thread waiting for that connection.
                 turn =
                     tokio::task::spawn_blocking(move || pool.get_timeout(time_left).map(|_| turn)).await??;
             }
@@ -143,7 +143,7 @@ mod in_async_functions {
     }
 }
 
-/// r2d2's error has no constructor. A pool that cannot connect gives one, with the text of its manager's error.
+/// r2d2's error has no constructor, so this gets one from a dummy pool that fails to connect with `refusal`.
 fn as_r2d2_error(refusal: Error) -> r2d2::PoolError {
     let text = refusal.to_string();
     let pool = r2d2::Pool::builder().max_size(1).error_handler(Box::new(r2d2::NopErrorHandler));

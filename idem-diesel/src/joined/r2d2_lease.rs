@@ -1,7 +1,7 @@
 //! A lease from r2d2 as a Diesel connection, just as r2d2's own is one.
 //!
-//! Diesel offers no public way to implement `Connection` but a feature that changes its API for the whole program. So
-//! this uses the hidden path that its `MultiConnection` derive does.
+//! Diesel's only public way to implement `Connection` is a feature that changes its API for the whole program. So this uses
+//! the same hidden path as the `MultiConnection` derive.
 
 use std::marker::PhantomData;
 

@@ -9,7 +9,7 @@ use crate::error::Error;
 
 /// A connection as its pool gives it out. Nobody outside can name this trait.
 pub trait PooledConnection: DerefMut + Send + Sized + 'static {
-    /// Closes a connection that is broken, or inside a transaction. r2d2 and bb8 do that as it comes back.
+    /// Closes a connection that is broken, or inside a transaction. r2d2 and bb8 do so themselves when it returns.
     fn close(self) {}
 }
 
@@ -54,7 +54,7 @@ impl<C: PooledConnection> Slot<C> {
         }
     }
 
-    /// Waits for its turn, for as long as the connection changes hands within each `wait`.
+    /// Waits for its turn. Fails only if a whole `wait` passes without the connection changing hands.
     #[cfg(feature = "tokio")]
     pub(super) async fn take_in_turn(&self, wait: std::time::Duration) -> Result<(C, Turn), Error> {
         use std::sync::atomic::Ordering::Relaxed;

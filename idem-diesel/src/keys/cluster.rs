@@ -101,7 +101,7 @@ pub(super) async fn purge_page<'a>(
     Ok(DeletedPage { deleted: deleted as u64, next: (addresses.len() == limit as usize).then_some(next) })
 }
 
-/// Once a scope's tenant has no records, moves its notes to no tenant, so that nothing names one that is erased.
+/// Once a scope's tenant has no records, moves its notes to the empty tenant, so that no trace of it remains.
 pub(crate) async fn disown_notes(tx: &mut Transaction<'_>, table: &Table, scope: &str) -> Result<(), Error> {
     let take = Statement::on(table, const { FILE.get("take_notes") }).text("scope", scope);
     for operation in tx.load::<String>(take).await? {
@@ -123,7 +123,7 @@ pub(crate) async fn before_shared_write(tx: &mut Transaction<'_>, table: &Table)
     }
 }
 
-/// Each node has its own advisory locks, and its own range of the outbox's positions.
+/// Refuses a Citus worker, as each node has its own advisory locks and its own range of outbox positions.
 pub(crate) async fn require_coordinator(tx: &mut Transaction<'_>) -> Result<(), Error> {
     if tx.load_one(Statement::new(const { FILE.get("is_coordinator") })).await? {
         return Ok(());

@@ -91,7 +91,7 @@ pub(super) async fn peek(
 ) -> Result<Option<FoundRecord>, Error> {
     tx.set_implicit(true);
     let peeked: Peeked = match tx.load_one(bind_address(table, const { FILE.get("peek") }, address)).await {
-        // If the cause is other than a lock, the read in `identify_lock_holder` fails too.
+        // Assume a lock. If the cause is anything else, the read in `identify_lock_holder` fails too.
         Err(error) if is_unexplained(&error) => return Err(error.because(ErrorKind::Busy)),
         peeked => peeked?,
     };
@@ -121,7 +121,8 @@ pub(super) async fn claim(
     let mut claims = Vec::with_capacity(calls.len());
     for &call in calls {
         let claim = claim_one(tx, table, call).await?;
-        // If a lock timeout has ended a caller's transaction, the next insert would autocommit. On MySQL it may wait.
+        // Stop early: a timeout may have ended a caller's transaction, so the next insert would autocommit. On MySQL the
+        // next insert could also block.
         let is_last = claim.spoils_transaction() && (tx.is_nested() || tx.backend() == Backend::Mysql);
         claims.push(claim);
         if is_last {
@@ -154,7 +155,7 @@ async fn claim_one(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_
         }
         claim => claim?,
     };
-    // In a batch, a lock that was kept until the commit would tell other replays "in flight".
+    // A batch would hold the lock until its commit, and other replays of this key would get `InFlight`.
     if has_lock && matches!(claim, Claim::Lost(_)) {
         tx.release_last_session_lock().await?;
     }
@@ -221,7 +222,7 @@ pub(super) async fn store_and_commit(
 /// Returns whether the record was there.
 async fn store(tx: &mut Transaction<'_>, table: &Table, call: StoreParams<'_>) -> Result<bool, Error> {
     const OUT_OF_RANGE: &str = "22003";
-    // Only in idem's own transaction is `autocommit` off, so that the rollback undoes an insert.
+    // Only idem's own transaction has `autocommit` off, which lets a rollback undo the row that this may insert.
     if wants_echo(tx) && !tx.is_nested() {
         return match tx.load_one(call.bind(table, const { FILE.get("store_with_echo") })).await {
             Err(error) if error.sqlstate().as_deref() == Some(OUT_OF_RANGE) => Ok(false),
@@ -247,7 +248,7 @@ pub(super) async fn exceeded_packet_limit(
     Ok(Some(settings(tx).await?.max_allowed_packet).filter(|&limit| size > limit))
 }
 
-/// READ COMMITTED takes no gap locks, which would stall fresh keys. But a log of statements cannot record it.
+/// READ COMMITTED takes no gap locks, which would stall new keys. But a statement-based binary log cannot record it.
 pub(super) async fn isolation_for_deletes(tx: &mut Transaction<'_>) -> Result<Isolation, Error> {
     Ok(if settings(tx).await?.logs_statements { Isolation::RepeatableRead } else { Isolation::ReadCommitted })
 }

@@ -4,7 +4,7 @@
 -- Every query starts with `$echo`, which `Transaction::check_answers_match` explains.
 
 -- name: peek
--- On MySQL this also notices a record that is not committed yet, though its call has released the named lock.
+-- On MySQL this also notices an uncommitted record whose call has already released the named lock.
 SELECT CAST($echo AS SIGNED), CAST(@@autocommit AS SIGNED), 0 /*M! + 1 */ AS is_mariadb,
     version, kind, fingerprint, response, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at),
     TIMESTAMPDIFF(MICROSECOND, '1970-01-01', created_at)
@@ -78,9 +78,9 @@ UPDATE $table SET kind = $kind, response = $response, expires_at = IF(
 WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'running';
 
 -- name: store_with_echo
--- On MariaDB this is quicker than `store` within `update_with_echo`. If the record is no longer running, the sum overflows
--- on purpose, which leaves it alone. If the record is gone, this inserts one that has expired, and returns false. An error
--- could not undo that insert, as MariaDB with a binary log drops an error in RETURNING.
+-- On MariaDB this is quicker than `store` within `update_with_echo`. If the record is not running, the sum overflows on
+-- purpose, so the record stays unchanged. If the record is gone, this inserts an expired row and returns false. Raising an
+-- error there would not undo the insert, as MariaDB with a binary log ignores errors in RETURNING.
 INSERT INTO $table (scope, operation, idem_key, version, kind, created_at, expires_at)
 VALUES ($scope, $operation, $key, 1, 'done', '1970-01-01', '1970-01-01')
 ON DUPLICATE KEY UPDATE version = IF(kind = 'running', version, version + 18446744073709551615),
@@ -170,8 +170,8 @@ UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $statement SET $marker
 WHERE expires_at <= UTC_TIMESTAMP(6) AND leaves_marker = $leaves_marker;
 
 -- name: purge_page
--- What the two above work on: the page's records, and whether each leaves a marker. `DISTINCT` and the hints keep them
--- from scanning, and so from waiting for, rows that are not their own.
+-- The page's records for `delete_page` and `mark_page`, and whether each leaves a marker. `DISTINCT` and the hints keep
+-- those statements from scanning, and so waiting for, rows outside the page.
 (
     SELECT DISTINCT scope, operation, idem_key,
         kind <> 'deleted' AND operation IN (SELECT operation FROM $table WHERE scope = '' AND kind = 'downstream') AS leaves_marker
@@ -197,7 +197,7 @@ UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $table
 SET created_at = created_at - INTERVAL $age MICROSECOND, expires_at = expires_at - INTERVAL $age MICROSECOND;
 
 -- name: table_id
--- Containers may share all of a server's settings. The end of a UUID is random, and a short one holds the server's start.
+-- Containers may share every setting, so this adds a UUID's random end, and the server's start time from `UUID_SHORT`.
 SELECT CAST($echo AS SIGNED), CAST(CONCAT_WS(' ', @@hostname, @@port, @@datadir, RIGHT(UUID(), 17), UUID_SHORT() >> 24,
     COALESCE(NULLIF('$table_schema', ''), DATABASE())) AS BINARY);
 

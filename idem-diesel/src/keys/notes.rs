@@ -1,6 +1,6 @@
-//! What the table says of operations and deploys. A note is a row whose scope is empty, which no call's is.
+//! Notes: what the table remembers of operations and deploys. A note is a row with an empty scope, which no call has.
 //!
-//! Where the tables have tenants, a call leaves its note with its own, and a note counts for all.
+//! If the tables have tenants, a call writes its note under its own tenant, and the note counts for all tenants.
 
 use idem_core::deploys::{self, Deploy, Function};
 use idem_core::random;
@@ -38,7 +38,7 @@ pub(crate) async fn note_run(
     insert(tx, table, [&run.scope, &run.operation, &key, "downstream"], None).await
 }
 
-/// A test's transaction never commits, so with one key for all, each test would wait for the others' notes.
+/// Random inside a caller's transaction: a test's never commits, so tests with one key would wait for each other.
 #[cfg(feature = "steps")]
 pub(crate) fn run_note_key(tx: &Transaction<'_>) -> Result<String, Error> {
     if tx.is_nested() { random::nonce().map_err(Error::of) } else { Ok(String::new()) }
@@ -86,8 +86,8 @@ pub(crate) async fn deploys(tx: &mut Transaction<'_>, table: &Table) -> Result<V
     Ok(rows.iter().filter_map(|json| deploys::decode(json)).collect())
 }
 
-/// The operations that have records, the one that was used last at the end. No index has that order, so a table with
-/// more rows than a start-up should read gives none.
+/// The operations that have records, the most recently used last. No index has this order, so a table that is too large to
+/// scan at start-up gives an empty list.
 pub(crate) async fn operations_by_last_use(
     tx: &mut Transaction<'_>,
     table: &Table,

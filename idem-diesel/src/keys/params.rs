@@ -10,7 +10,7 @@ use crate::driver::table::Table;
 #[derive(Clone, Copy)]
 pub(crate) struct ClaimParams<'a> {
     pub(crate) record: &'a NewRecord,
-    /// A guess, which may only change how long the claim takes.
+    /// A guess, which affects only the claim's speed.
     pub(crate) is_likely_new: bool,
 }
 
@@ -72,7 +72,7 @@ pub(crate) enum Selection<'a> {
     Expired,
 }
 
-/// What finds a run of steps. Its scope tells which tenant has it.
+/// Identifies a run of steps. The scope gives its tenant.
 #[derive(Clone, Copy)]
 pub(crate) struct RunKey<'a> {
     pub(crate) id: &'a str,

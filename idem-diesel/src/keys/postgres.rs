@@ -1,7 +1,7 @@
 //! PostgreSQL: insert first, behind a try-lock.
 //!
-//! A second insert of an uncommitted row would block, so the lock lets a duplicate hear "in flight" at once. The
-//! primary key alone keeps the promise.
+//! A second insert of an uncommitted row would block, so the lock lets a duplicate get `InFlight` at once. Only the primary
+//! key is needed for correctness.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -143,13 +143,13 @@ async fn claim_one(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_
     let insert = |has_begun| {
         call.bind(table, const { FILE.get("claim") }).int("lock", lock).bool("has_begun", has_begun)
     };
-    // The server sets the read up even when it skips it, so a key that should be new goes without.
+    // The server pays to set up `or_read` even when it skips it, so a likely new key tries the plain insert first.
     if call.is_likely_new && tx.load_first::<()>(insert(tx.has_begun())).await?.is_some() {
         return Ok(Claim::Won);
     }
     let statement = insert(tx.has_begun()).within(const { FILE.get("or_read") });
     let found = match tx.load_first::<Option<FoundRecord>>(statement).await? {
-        // A row of NULLs stands for the insert.
+        // A row of NULLs means that the insert succeeded.
         Some(None) => return Ok(Claim::Won),
         row => row.flatten(),
     };
@@ -159,7 +159,7 @@ async fn claim_one(tx: &mut Transaction<'_>, table: &Table, call: ClaimParams<'_
 }
 
 impl NotInserted {
-    /// Two replays contend for the lock, so a live record outranks it.
+    /// A live record wins over a failed lock, as the lock's holder may be just another replay.
     pub(super) fn into_claim(self) -> Claim {
         if self.is_locked || self.found.as_ref().is_some_and(FoundRecord::is_live) {
             return Claim::collided(self.found);
@@ -220,7 +220,7 @@ fn bind_all<'a>(
         .ints("locks", records.iter().map(|record| record.address.lock()))
 }
 
-/// Has the deletes of this transaction use the indexes. The setting must not leak into a caller's transaction.
+/// Makes this transaction's deletes use the indexes. Skipped in a caller's transaction, where the setting would leak.
 pub(super) async fn avoid_scans(tx: &mut Transaction<'_>) -> Result<(), Error> {
     if tx.is_nested() { Ok(()) } else { tx.batch(const { FILE.get("avoid_scans") }).await }
 }

@@ -19,7 +19,7 @@ impl PageSql {
     }
 }
 
-/// Turns the records that leave a marker into one, and deletes the others. Returns the number of both.
+/// Turns the records that need a marker into markers, and deletes the rest. Returns the total.
 pub(super) async fn page<'a>(
     tx: &mut Transaction<'_>,
     table: &Table,

@@ -35,7 +35,7 @@ pub(crate) fn lookup_query<'a>(backend: Backend, table: &Table, address: &'a Add
     bind_address(table, common_sql(backend).lookup, address)
 }
 
-/// When the operation's first run began, as the note of `notes::note_run` tells. With tenants it may be any one's first run.
+/// When the operation's first run began, from `notes::note_run`. With tenants, it may be any tenant's first run.
 #[cfg(feature = "steps")]
 pub(crate) async fn first_run_at(
     tx: &mut Transaction<'_>,
@@ -125,7 +125,7 @@ pub(crate) async fn forget(
     }
     // A body must not delete the record of the call that it runs in.
     let spares_running = tx.is_nested();
-    // The marker comes first, as the note may commit together with the record.
+    // Leave a marker first and look for the note afterwards, as the note may commit together with the record.
     let mark = leave_marker(tx.backend(), table, address, None, run.as_deref(), spares_running);
     let was_there = tx.execute(mark).await? > 0;
     if was_there
@@ -168,7 +168,7 @@ pub(crate) async fn count_markers(
 
 /// Deletes a run and its steps, unless `owner` has lost it. Returns whether it did.
 ///
-/// This needs no feature, so that any program can forget a key whole.
+/// This is compiled without the `steps` feature too, so that any program can forget a key completely.
 pub(crate) async fn delete_run(
     tx: &mut Transaction<'_>,
     table: &Table,

@@ -83,7 +83,7 @@ impl RecordRow {
         Address { scope: self.scope.clone(), operation: self.operation.clone(), key: self.key.clone() }
     }
 
-    /// As a claim finds it, but with only whether it has expired in place of when.
+    /// The record as a claim finds it, except that `time_left` only tells whether it has expired.
     #[cfg(feature = "steps")]
     pub(crate) fn into_found(self) -> FoundRecord {
         let Self { version, kind, fingerprint, response, created_at, is_expired, .. } = self;

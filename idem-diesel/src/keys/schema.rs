@@ -33,7 +33,7 @@ pub(crate) struct Definition {
     pub(crate) name: &'static str,
     /// The files for SQLite, PostgreSQL and MySQL that create it, among others.
     pub(crate) files: [&'static str; 3],
-    /// The query for how many of its rows need another secret than `$secret`, if any can be encrypted.
+    /// The query that counts its rows under a secret other than `$secret`. `None` if the table encrypts nothing.
     #[cfg_attr(not(feature = "encryption"), allow(dead_code))]
     pub(crate) count_with_other_secrets: Option<&'static str>,
 }
@@ -74,7 +74,7 @@ impl Definition {
             .split(CREATE)
             .find(|section| section.split(' ').next() == Some(self.name))
             .unwrap_or_default();
-        // A comment may follow the last statement, as it stands before the next table.
+        // Cut after the last statement, as the next table's comment may follow it.
         [CREATE, section.rsplit_once(";\n").unwrap_or_default().0].concat()
     }
 
@@ -96,7 +96,7 @@ impl Definition {
         self.default_ddl(backend).lines().map(rename_index).collect::<Vec<_>>().join("\n")
     }
 
-    /// The facts of the table's columns and primary key, or how each starts.
+    /// The start of each fact that the query `facts` must report for the columns and the primary key.
     fn required_shape(self, backend: Backend) -> Vec<String> {
         let fact = |line: &str| match line.strip_prefix("    ")?.split_once(' ')? {
             ("PRIMARY", key) => Some(format!("primary {}", key.trim_end_matches(',').to_lowercase())),
@@ -110,7 +110,7 @@ fn quote(backend: Backend) -> &'static str {
     if backend.is_mysql_like() { "`" } else { "\"" }
 }
 
-/// The two names in a `CREATE INDEX`. SQLite wants the schema before the index's, and the others before the table's.
+/// The index's and the table's name for `CREATE INDEX`. SQLite puts the schema on the index, the others on the table.
 fn index_and_table(backend: Backend, table: &Table, suffix: &str) -> (String, String) {
     let quote = quote(backend);
     let name = table.name();
@@ -156,7 +156,7 @@ pub(crate) async fn is_installed(tx: &mut Transaction<'_>, table: &Table) -> Res
     Ok(tx.load_first::<()>(Statement::on(table, common_sql(tx.backend()).is_installed)).await?.is_some())
 }
 
-/// The full name of a table with records that calls use now, and that a new one in the connection's schema would hide.
+/// The full name of a table in another schema whose records calls would stop seeing if this table were created.
 pub(crate) async fn hidden_table(
     tx: &mut Transaction<'_>,
     definition: Definition,
@@ -176,7 +176,7 @@ pub(crate) async fn hidden_table(
     Ok(tx.load_first::<()>(Statement::on(table, any_row)).await?.and(Some(name)))
 }
 
-/// What the promise rests on and is not true of the table or the session. `None` means that there is no table.
+/// The requirements that the table or the session fails to meet. `None` means that there is no table.
 pub(crate) async fn missing_facts(
     tx: &mut Transaction<'_>,
     definition: Definition,

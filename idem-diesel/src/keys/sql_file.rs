@@ -57,7 +57,7 @@ const fn starts_with(text: &[u8], start: &[u8]) -> bool {
     index == start.len()
 }
 
-/// The statements that every database has in some spelling, and that need no code of its own.
+/// The statements that every database has in its own dialect, and that shared code runs.
 pub(super) struct CommonSql {
     pub(super) lookup: &'static str,
     pub(super) find: &'static str,

@@ -1,4 +1,4 @@
-//! SQLite: look first, as a replay needs no write lock, and then take the one lock that there is.
+//! SQLite: read first, as a replay needs no write lock, and only then take the database's write lock.
 
 use std::time::Duration;
 

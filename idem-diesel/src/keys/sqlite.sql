@@ -62,7 +62,7 @@ DELETE FROM $table WHERE $statement;
 UPDATE $table SET $marker WHERE $statement;
 
 -- name: purge_page
--- What the two above work on: expired records that leave a marker, or the others.
+-- The rows for `delete_page` and `mark_page`: either the expired records that leave a marker, or the rest.
 rowid IN (
     SELECT rowid FROM (SELECT rowid, operation, kind FROM $table WHERE expires_at <= $now AND kind <> 'running' LIMIT $limit)
     WHERE $leaves_marker = (

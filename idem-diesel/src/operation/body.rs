@@ -38,7 +38,7 @@ impl BodyRun {
         }
     }
 
-    /// Reports an operation that succeeds before any of its bodies has borrowed the connection.
+    /// Warns, once for each operation, if writes are kept before any body has borrowed the connection.
     pub(super) fn end(self, spec: &Spec, endings: &[Ending]) {
         static SETTLED: OncePerOperation = OncePerOperation::new();
         let Some(is_borrowed) = self.of_pool.as_ref().and_then(CallContext::is_borrowed) else { return };

@@ -1,7 +1,7 @@
 //! Whether anybody still waits for a web handler's call.
 //!
-//! A call that has claimed its key finishes even if its client hangs up. One that is queued for a connection ends with
-//! its client, or an overloaded server would fill up with work that nobody waits for.
+//! A call that has claimed its key finishes even if its client hangs up. A call that still waits for a connection is
+//! cancelled, or an overloaded server would fill up with work that nobody waits for.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

@@ -39,7 +39,7 @@ impl<R> Format<R> {
 }
 
 impl<R> Codec<'_, R> {
-    /// Returns what the caller is to get. `ending` starts as a release, and stays one unless the result is stored.
+    /// Returns the caller's result. `ending` starts as `RELEASE`, and changes only if the result is stored.
     pub(crate) fn encode(&self, result: R, max_bytes: usize, ending: &mut Ending) -> Result<R, Error> {
         let (format, on_error) = match &self.errors {
             _ if !(self.is_failure)(&result) => (&self.values, OnError::Commit),

@@ -1,8 +1,8 @@
 //! The closure API: the builder, the methods that run it, and results to bytes and back.
 //!
-//! A user's crate compiles `single`, `batch`, `codec` and `fallible` for each function. So they are short, and use `match` where a closure
-//! would be more to compile. `single_call` and the sync waiting loop are compiled once for each connection type. The async
-//! loop and the protocol are not generic.
+//! A user's crate compiles `single`, `batch`, `codec` and `fallible` for each function. So they are short, and prefer
+//! `match` to closures, which compile more slowly. `single_call` and the sync waiting loop are compiled once for each
+//! connection type. The async loop and the protocol are not generic.
 
 mod batch;
 mod body;

@@ -1,4 +1,4 @@
-//! Each call's outcome and duration, for `tracing`, `metrics` and the store's hook. Only that hook is told the key and scope.
+//! Reports each call's outcome and duration to `tracing`, `metrics` and `on_call`. Only `on_call` gets the key and scope.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 #[cfg(feature = "testing")]
@@ -83,7 +83,7 @@ impl Drop for Observer<'_> {
             let scope = self.scope_and_key.0.as_deref();
             let key = self.scope_and_key.1.as_deref();
             let report = CallReport { operation, scope, key, outcome: self.outcome, error, duration };
-            // The call may have committed, so its caller must still get the result.
+            // Ignore a panic: the call may have committed, so its caller must still get the result.
             drop(catch_unwind(AssertUnwindSafe(|| on_call(&report))));
         }
         #[cfg(feature = "testing")]

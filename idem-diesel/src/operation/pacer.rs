@@ -14,7 +14,7 @@ pub(crate) enum Pacer {
 }
 
 impl Pacer {
-    /// Waits until a round is due, or returns `false` once every call has ended. A pool must have its connection back.
+    /// Waits until a round is due, or returns `false` once every call has ended. Return a pooled connection first.
     pub(crate) async fn next_round(&mut self, rounds: &mut Rounds<'_>) -> bool {
         self.end_claim();
         let mode = match self {
@@ -37,7 +37,7 @@ impl Pacer {
         false
     }
 
-    /// `next_round` for sync code. Users' crates would compile an `async fn` and all that it awaits.
+    /// `next_round` for sync code. Calling the `async fn` from generic code would make users' crates compile all of it.
     pub(super) fn next_round_sync(rounds: &mut Rounds<'_>) -> bool {
         crate::driver::interface::block_on(Self::Alone(Mode::Sync).next_round(rounds))
     }

@@ -1,4 +1,4 @@
-//! All of a single call that depends on neither its body nor its result, and so is not compiled for each function.
+//! The part of a single call that is independent of its body and result, and so is not compiled for each function.
 
 use std::slice;
 
@@ -75,7 +75,7 @@ impl<C> AsyncCall<'_, C> {
         Some((conn, self.rounds.calls_to_run().next()?.1, supervisor))
     }
 
-    /// Takes the body's ending, or `None` if it met the deadline.
+    /// Takes the body's ending, or `None` if it timed out.
     pub(super) fn finish(&mut self, ending: Option<Ending>) -> BoxFuture<'_, ()> {
         self.runner.finish(&mut self.rounds, ending.map(|ending| vec![ending]))
     }

@@ -28,13 +28,13 @@ impl Supervisor {
         self.context.enter()
     }
 
-    // A body that spends the task's whole budget would keep the timer from ever being ready.
+    // `unconstrained`, as a body that spends the task's whole tokio budget would keep the timer from ever firing.
     fn is_late(&mut self, context: &mut Context<'_>) -> bool {
         self.timer.as_mut().is_some_and(|timer| Pin::new(&mut unconstrained(timer)).poll(context).is_ready())
     }
 }
 
-/// This is no `async fn`, as users' crates compile it for each body.
+/// A hand-written future, as users' crates compile it for each body and an `async fn` would cost more.
 pub(crate) struct Supervised<'a, F> {
     supervisor: Supervisor,
     body: Pin<&'a mut Option<F>>,

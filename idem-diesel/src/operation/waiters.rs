@@ -1,7 +1,7 @@
 //! Duplicates in one process take turns, so that any number of them costs the pool one connection and one poll.
 //!
-//! This only spares the database. Each call gets its answer from a claim of its own, and one that has waited too long
-//! for its turn goes without. So it does no harm that equal keys of two databases share a queue.
+//! This only reduces load. Each call still gets its answer from its own claim, and skips the queue if it waits too long. So
+//! it does no harm that equal keys of two databases share a queue.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -83,7 +83,7 @@ fn queues() -> MutexGuard<'static, BTreeMap<i64, Queue>> {
     QUEUES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A call that meets no other sets no timer.
+/// Tries the lock first, so that an uncontended call sets no timer.
 async fn lock_within(turn: Arc<tokio::sync::Mutex<()>>, limit: Duration) -> Option<OwnedMutexGuard<()>> {
     match turn.clone().try_lock_owned() {
         Ok(guard) => Some(guard),

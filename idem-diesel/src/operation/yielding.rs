@@ -44,7 +44,7 @@ impl<R> Operation<'_, R> {
         let mut pacer = Pacer::InTurn(Waiter::default());
         let mut rounds = single.rounds();
         rounds.use_cache(&|| pool.__id());
-        // A result need not be `Send`, so none may be there while this yields.
+        // The result need not be `Send`, so it must not be held across an `await`.
         let result = loop {
             if !pacer.next_round(&mut rounds).await {
                 break None;

@@ -49,7 +49,7 @@ pub fn stored_argument<T: Argument + ?Sized>(
     value.add_to::<true>(identity, Some(name).zip(read))
 }
 
-/// An argument as releases fingerprinted it that did not leave out what only `before` uses.
+/// An argument for the fingerprint of earlier releases, which included the arguments that only `before` uses.
 #[derive(Debug)]
 pub struct FormerArgument<'a, T: ?Sized>(pub &'a T);
 
@@ -60,9 +60,9 @@ impl<T: Serialize + ?Sized> FormerArgument<'_, T> {
     }
 }
 
-/// Those releases did not compile an argument without `Serialize`.
+/// The fallback for an argument without `Serialize`, which earlier releases did not compile.
 pub trait NoFormerArgument: Sized {
-    /// So there is no such fingerprint.
+    /// `None`, as no record can have such a fingerprint.
     fn add_to_former(self, _: Option<Identity>) -> Option<Identity> {
         None
     }
@@ -70,8 +70,8 @@ pub trait NoFormerArgument: Sized {
 
 impl<T: ?Sized> NoFormerArgument for FormerArgument<'_, T> {}
 
-/// Gives the `Deserialize` of an argument's type, if it has one. Of the three traits below, the compiler chooses the first
-/// that fits.
+/// Gives the `Deserialize` of an argument's type, if it has one. The compiler picks the first that fits of `ReadsItself`,
+/// `ReadsOwned` and `ReadsNothing`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __read_of {
@@ -87,7 +87,7 @@ macro_rules! __read_of {
 pub struct TypeOf<T: ?Sized>(PhantomData<T>);
 
 impl<T: ?Sized> TypeOf<T> {
-    /// That of this value.
+    /// The type of this value.
     pub fn value(_: &T) -> Self {
         Self(PhantomData)
     }
@@ -95,7 +95,7 @@ impl<T: ?Sized> TypeOf<T> {
 
 /// A type that has `Deserialize`.
 pub trait ReadsItself<'de> {
-    /// Gives it.
+    /// The type's own `Read`.
     fn __idem_read(&self) -> Option<Read>;
 }
 
@@ -107,7 +107,7 @@ impl<'de, T: Deserialize<'de>> ReadsItself<'de> for &&TypeOf<T> {
 
 /// A type that borrows or shares one that has `Deserialize`.
 pub trait ReadsOwned<'de> {
-    /// Gives it.
+    /// The owned type's `Read`.
     fn __idem_read(&self) -> Option<Read>;
 }
 

@@ -23,7 +23,7 @@ pub struct Sent {
 }
 
 impl Sent {
-    /// Reads both.
+    /// Keeps the key, and turns the request into canonical text.
     pub fn new(
         key: Option<IdempotencyKey>,
         request: Option<http::Request<bytes::Bytes>>,
@@ -58,7 +58,7 @@ pub struct HandlerSteps<A, E> {
 }
 
 impl<A: Wrapper, E: FromIdemError + Debug + 'static> HandlerSteps<A, E> {
-    /// One for which no error is final.
+    /// An operation for which no error is final.
     pub fn new(answers: Operation<'static, A>) -> Self {
         Self { answers, errors: Operation::new(""), finality: |_| OnError::Release }
     }
@@ -72,7 +72,7 @@ impl<A: Wrapper, E: FromIdemError + Debug + 'static> HandlerSteps<A, E> {
         Self { errors: self.errors.on_error(finality), finality, ..self }
     }
 
-    /// Gives what marks the handler's answer as one that ends the run, or as one that leaves it open.
+    /// Returns a function that marks the handler's answer as either ending the run or leaving it open.
     pub fn ending<T>(&self, returned: &Result<T, E>) -> impl FnOnce(A) -> A + use<A, E, T> {
         let is_final = returned.as_ref().err().map(|error| (self.finality)(error) != OnError::Release);
         move |mut answer| {

@@ -66,7 +66,7 @@ macro_rules! __declare {
     }};
 }
 
-/// `Operation::new`. Only on a function's own parameter does the compiler blame the return type for a missing bound.
+/// `Operation::new`, as a free function. Only this way does the compiler blame a missing bound on the return type.
 pub fn replayed<'a, R: Fallible<Value: Storable, Error: FromIdemError>>(
     name: impl Into<Name>,
 ) -> Operation<'a, R> {

@@ -11,7 +11,7 @@ use crate::driver::pool::AsyncPool;
 use crate::driver::pool::Pool;
 use crate::error::Error;
 
-/// A connection for one expression of `before`. A `Joined` pool then refuses it another.
+/// Lends a connection to one expression of `before`. Meanwhile a `Joined` pool refuses the expression a second one.
 pub fn lend<P: Pool, T>(pool: &P, work: impl FnOnce(&mut P::Connection) -> T) -> Result<T, Error> {
     let in_context = |conn: &mut P::Connection| {
         let _entered = pool.__body_context(conn).as_ref().map(CallContext::enter);
@@ -34,7 +34,7 @@ where
     P: AsyncPool<Connection = deadpool_sync::SyncWrapper<C>>,
     C: Send + 'static,
 {
-    /// Like `lend`. Blocking on deadpool-diesel would stop the worker's other handlers, which may have its connections.
+    /// Like `lend`, but awaits the connection. Blocking would stall the thread's other handlers, which may hold them all.
     pub async fn lend_in_handler<T>(self, work: impl FnOnce(&mut C) -> T) -> Result<T, Error> {
         let (lease, context) = check_out(self.0).await?;
         let mut conn = lease.lock().map_err(|poisoned| Error::pool(poisoned.to_string().into()))?;
@@ -45,7 +45,7 @@ where
 
 /// Any other sync pool can only block.
 pub trait BlockingPool {
-    /// The pool's.
+    /// The pool's connection.
     type Connection;
 
     /// `lend`.
@@ -113,7 +113,7 @@ forward! {
     #[cfg(feature = "actix")] actix_web::web::ThinData<P>;
 }
 
-/// A pool whose type chooses what is done. An inherent method is chosen before a trait's.
+/// Picks behaviour by the pool's type: the inherent methods win over those of `AnyPool` and `BlockingPool`.
 #[derive(Debug)]
 pub struct NamedPool<'a, P>(pub &'a P);
 
@@ -134,7 +134,7 @@ impl<P: Clone> NamedPool<'_, P> {
     }
 }
 
-/// A clone that reads as a reference does.
+/// A clone of the pool, which dereferences to it.
 #[derive(Debug)]
 pub struct Cloned<P>(P);
 

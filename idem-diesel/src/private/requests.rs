@@ -1,11 +1,11 @@
 //! The request of a `call` step, which is stored and so must own its data.
 
-/// A request whose type chooses what is done. An inherent method is chosen before a trait's.
+/// Picks behaviour by the request's type: the inherent method wins over that of `AnyStepRequest`.
 #[derive(Debug)]
 pub struct StepRequest<T>(pub T);
 
 impl<T: ToOwned + ?Sized> StepRequest<&T> {
-    /// A `String` for a `&str`, which the compiler would refuse with a word about lifetimes.
+    /// An owned copy, such as a `String` for a `&str`, which would otherwise cause a lifetime error.
     pub fn into_owned(self) -> T::Owned {
         self.0.to_owned()
     }

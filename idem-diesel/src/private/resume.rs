@@ -40,14 +40,14 @@ impl<'de, T: StoredArgument<How>, How> Deserialize<'de> for Restored<T, How> {
     }
 }
 
-/// An argument's type, which chooses how its state is found. An inherent method is chosen before a trait's.
+/// Picks how to find a state by the argument's type. An inherent `find` wins over a trait's.
 #[derive(Debug)]
 pub struct StateOf<T: ?Sized>(pub PhantomData<T>);
 
 /// Gives a state. It is `Send` whatever `T` is, so that the expansion also compiles for a state that cannot be found.
 pub type Found<T> = Box<dyn FnOnce() -> T + Send>;
 
-/// One that has been found.
+/// Wraps a state that has been found.
 pub fn found<T: Send + 'static>(state: T) -> Found<T> {
     Box::new(|| state)
 }
@@ -64,7 +64,7 @@ impl<T: Clone + Send + Sync + 'static> ClonedState<T> for StateOf<T> {
     }
 }
 
-/// Any other.
+/// A state that is not `Clone`, `Send` and `Sync`.
 pub trait OtherState<T> {
     /// Says that it cannot be found.
     fn find(self, _: &mut Needs<'_>, argument: &str) -> Result<Found<T>, String>;
@@ -125,7 +125,7 @@ extractors! {
     "actix" actix_web::web::Data<T>: = actix_web::web::Data::from;
 }
 
-/// Only extracting it from a request makes a `ReqData`.
+/// `ReqData` has no constructor, so this extracts it from a dummy request.
 #[cfg(feature = "actix")]
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + Clone + 'static> StoredArgument<[T; 1]> for actix_web::web::ReqData<T> {
@@ -137,7 +137,7 @@ impl<T: DeserializeOwned + Clone + 'static> StoredArgument<[T; 1]> for actix_web
     }
 }
 
-/// Runs a future that cannot change threads, as an actix-web handler's, on this one.
+/// Runs a future that is not `Send`, such as an actix-web handler's, on the current thread.
 #[cfg(feature = "actix")]
 pub fn block_locally(call: impl Future) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {

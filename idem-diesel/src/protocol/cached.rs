@@ -1,8 +1,12 @@
 //! A single call's use of its store's cache: it asks before each round, and tells the cache afterwards.
 //!
-//! A cache that is a gate holds a marker while one call asks the database, and duplicates wait until that has gone. A
-//! marker may be one that a crash left behind, so it never answers a call by itself. When it expires, one duplicate
-//! sets the next and asks. If that one hears "in flight", it says so in its marker, for all whose `wait` had ended by then.
+//! If the cache is a gate, duplicates wait on a marker while one call asks the database:
+//! 1. The call that finds no entry sets the marker, and asks.
+//! 2. It then replaces the marker with the record, removes it, or flags it if the database answered "in flight".
+//! 3. When a marker goes or expires, one duplicate sets the next and asks.
+//!
+//! A crash may leave a marker behind. So a duplicate fails with `InFlight` only on a flagged marker that was set after its
+//! own `wait` had ended.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,7 +40,7 @@ pub(super) struct CacheVisit {
 }
 
 impl CacheVisit {
-    /// A run of steps has its own way to use the cache.
+    /// `None` unless this is a single call with a key. A run of steps uses the cache in its own way.
     pub(super) fn start(spec: &Spec, calls: &[CallState], pool: Option<PoolId>) -> Option<Self> {
         if spec.options.has_steps || !matches!(calls, [CallState { record: Some(_), .. }]) {
             return None;
@@ -74,7 +78,7 @@ impl CacheVisit {
                 }
             };
             let overdue = self.started.elapsed().checked_sub(spec.options.wait);
-            // Only a later marker than the one that was there when `wait` ended shows that the rival ran for all of it.
+            // Only a marker that was set after `wait` ended proves that the other call ran for all of `wait`.
             if overdue.is_some()
                 && marker.token != *when_overdue.get_or_insert(marker.token)
                 && marker.is_in_flight
@@ -97,7 +101,7 @@ impl CacheVisit {
         }
     }
 
-    /// Stores the record that the round has committed or found. Without one, it deals with the call's marker.
+    /// Caches the record that the round has committed or found. Otherwise flags or removes the call's marker.
     pub(super) async fn tell(&mut self, mode: Mode, spec: &Spec, call: &mut CallState) {
         let own_marker = self.own_marker.take();
         let max_age = spec.store.cache_max_age.saturating_sub(self.asked_at.elapsed());

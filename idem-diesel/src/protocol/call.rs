@@ -36,7 +36,7 @@ impl Spec {
         Self { name, options: Options::default(), store: Store::of_process().clone(), stores_errors: false }
     }
 
-    /// Whether only a savepoint can show that the transaction of a call without a record has failed.
+    /// Whether a call without a record needs a savepoint, to detect that its transaction has failed.
     pub(super) fn needs_savepoint_without_record(&self, backend: Backend) -> bool {
         !(self.options.has_steps && backend.aborts_on_failure())
     }
@@ -55,7 +55,7 @@ impl Spec {
 pub(crate) struct CallState {
     /// `None` for a call without a key.
     pub(super) record: Option<NewRecord>,
-    /// With a key it is made when the body first runs, as a replay has no use for it.
+    /// For a call with a key, this is made when the body first runs, as a replay has no use for it.
     call: OnceLock<Arc<Call>>,
     pub(super) stage: Stage,
     pub(super) sharing: Sharing,
@@ -84,7 +84,7 @@ pub(super) enum Stage {
     Answered,
 }
 
-/// What a call shares with others of its batch. After a failure that may be another's, it shares less.
+/// What a call shares with the rest of its batch. After a failure that another call may have caused, it shares less.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sharing {
     /// One run of the body, for all of them.
@@ -156,7 +156,7 @@ impl CallState {
         matches!(self.stage, Stage::Settled)
     }
 
-    /// What the caller gets otherwise.
+    /// What the caller gets unless the call `is_settled`.
     pub(crate) fn take_answer(&mut self) -> Result<Stored, Error> {
         self.answer.take().unwrap_or_else(|| Err(Error::of(ErrorKind::TransactionLost)))
     }
@@ -171,7 +171,7 @@ impl CallState {
         self.record.is_some() && self.call.get().is_some_and(|call| call::has_given_key(call))
     }
 
-    /// What the call's record has replaced.
+    /// The `created_at` of the expired record or the marker that the call's record has replaced.
     #[cfg(feature = "steps")]
     pub(crate) fn replaces(&self) -> Option<i64> {
         self.record.as_ref()?.replaces
@@ -218,7 +218,7 @@ impl CallState {
         ending.last_write.as_deref()
     }
 
-    /// Turns the body's result into what the record is to hold.
+    /// Encrypts the response that is to be stored, if the store encrypts.
     pub(super) fn encrypt(&mut self) -> Result<(), Error> {
         match (&self.record, &mut self.stage) {
             (Some(record), Stage::Ran(Ending { stored: Some(stored), .. })) => {

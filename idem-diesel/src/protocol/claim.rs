@@ -98,7 +98,7 @@ async fn claim_round(
         Ok(claims) => claims,
         Err(error) => vec![Claim::Lost(error.contention().ok_or(error)?); round.len()],
     };
-    // The clocks of a call that was not tried must not run.
+    // A call that was not tried must not use up its `wait` or its busy timeout.
     for same_key in round.iter().skip(claims.len()) {
         calls[same_key.first].retry.take_if(|retry| !retry.has_met_obstacle());
     }
@@ -124,7 +124,7 @@ async fn claim_round(
     if !is_spoiled && !won.is_empty() {
         start_bodies(tx, spec, calls, &won).await?;
     } else {
-        // Those that won claim again in the next round.
+        // Calls that won their keys claim them again in the next round.
         tx.rollback().await?;
     }
 

@@ -63,7 +63,7 @@ async fn keep_or_undo_writes(
         // The rollback that follows undoes the writes.
         [index] if is_only_run && !calls[index].needs_commit() => Ok(()),
         [_] => tx.undo_body_writes().await,
-        // A bulk run has failed. A run for each of its calls finds the one at fault.
+        // A run for several calls has failed. Running each call separately finds the one at fault.
         _ => {
             tx.rollback().await?;
             for &index in run {
@@ -98,7 +98,7 @@ async fn check_run(
     }
     if run.iter().all(|&index| calls[index].keeps_writes()) {
         tx.check_depth().await?;
-        // Storing a record shows whether the transaction has failed. Without one, only the savepoint can.
+        // Storing a record would reveal a failed transaction. Without a record, only the savepoint can.
         let has_no_record = run.iter().all(|&index| calls[index].record.is_none());
         if !is_only_run || (has_no_record && spec.needs_savepoint_without_record(tx.backend())) {
             tx.keep_body_writes().await?;
@@ -119,7 +119,7 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
     }
     #[cfg(feature = "testing")]
     for call in calls.iter().filter(|call| call.needs_commit() && !tx.is_inside_callers()) {
-        // A run of steps tells the check of its own commits.
+        // A run of steps reports its commits to the probe itself.
         if let Some(probe) = call.probe.as_ref().filter(|_| !spec.options.has_steps) {
             probe.before_commit(&spec.name.text)?;
         }
@@ -137,7 +137,7 @@ async fn store_and_commit(tx: &mut Transaction<'_>, spec: &Spec, calls: &[CallSt
     claims::store_and_commit(tx, table, &kept, spec.store.limits().busy_timeout).await
 }
 
-/// Ends or restarts the calls of a round that was rolled back. `failed_run` caused that, if any one run did.
+/// Ends or restarts the calls of a round that was rolled back. `failed_run` has the calls at fault, if known.
 fn lose_round(calls: &mut [CallState], failed_run: &[usize], error: &Error) {
     for &index in failed_run {
         calls[index].answer_with(Err(error.clone()));
@@ -152,7 +152,7 @@ fn lose_round(calls: &mut [CallState], failed_run: &[usize], error: &Error) {
         } else if is_alone || (error.is_retryable() && !may_hide_refusal) {
             call.answer_with(Err(error.clone()));
         } else {
-            // One call's constraint must not fail the others for good.
+            // Retry each call alone, so that one call's constraint violation does not fail the others.
             call.run_again(Sharing::Nothing);
         }
     }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use idem_core::call::Hook;
 
-/// A hook that panics costs no other hook, and no later round. Its panic goes on when the work has ended.
+/// Holds back the first panic of a hook until `finish`, so that other hooks and later rounds still run.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct Hooks {
@@ -34,7 +34,7 @@ impl Hooks {
     }
 }
 
-/// A step drops its rounds once it has committed, and so does a call that is cancelled then.
+/// Runs the hooks even without `finish`, as for a step, or for a call that is cancelled after its commit.
 impl Drop for Hooks {
     fn drop(&mut self) {
         self.run_due();

@@ -68,7 +68,7 @@ pub struct StepsDeclaration {
 pub struct Declared {
     pub(super) declaration: Declaration,
     resolved: OnceLock<(Function, Option<Cause>)>,
-    /// The tables in which it has no former name.
+    /// The tables against which it has passed the check for renames.
     checked: RwLock<BTreeSet<Table>>,
 }
 

@@ -1,4 +1,4 @@
-//! Holding the program's functions against the deploys that its table has seen, at start-up and at a first call.
+//! Detects renames by comparing the program's functions with the recorded deploys, at start-up and at a first call.
 
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ struct Findings {
 #[derive(Default)]
 pub(crate) struct Unrecorded {
     deploys: Vec<Deploy>,
-    /// Operations that may give out downstream keys. Each call notes that too, but a record of an earlier release may be
-    /// deleted before any does.
+    /// Operations that may give out downstream keys. Calls write this note too, but a record of an earlier release may be
+    /// deleted before the first such call.
     with_downstream_keys: Vec<&'static str>,
 }
 
@@ -57,7 +57,7 @@ pub(crate) async fn check_call(tx: &mut Transaction<'_>, spec: &Spec) -> Result<
     if let Some((_, error)) = refused.iter().find(|(function, _)| *function == declared.function()) {
         return Err(error.clone());
     }
-    // Recording the program would make another function's rename pass.
+    // If another function was refused, record nothing, as that would hide its rename.
     if !refused.is_empty() || record(tx, table, &unrecorded, Duration::ZERO).await? {
         declared.set_checked_in(table);
     }
@@ -98,7 +98,7 @@ async fn read_findings(tx: &mut Transaction<'_>, table: &Table) -> Result<Findin
                 formers.push(former);
             }
         }
-        // A function that has records of its own was in use before, perhaps beside another service's twin.
+        // A function with records of its own is not new. The former name may belong to another service.
         if !formers.is_empty() && !notes::has_live_record(tx, table, &function.name, false).await? {
             refused.push((function, Error::of(deploys::refusal(function, &formers))));
         }
@@ -113,8 +113,7 @@ async fn read_findings(tx: &mut Transaction<'_>, table: &Table) -> Result<Findin
     Ok(Findings { refused, unrecorded })
 }
 
-/// Returns whether the table now has the deploys. A database that takes no write now, such as a replica, still replays,
-/// so that is no error.
+/// Returns whether the deploys are now committed. A failed write is no error, as a read-only database can still replay.
 async fn record(
     tx: &mut Transaction<'_>,
     table: &Table,

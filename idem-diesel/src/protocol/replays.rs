@@ -1,5 +1,5 @@
-//! A guess of whether a call will be a replay. If so it reads before it claims, and is answered in one round trip.
-//! If not, its claim can be a lighter one.
+//! Guesses whether a call will be a replay. A likely replay reads before it claims, and is answered in one round trip. A
+//! likely new key uses a cheaper claim.
 //!
 //! A wrong guess costs only time. So the tables are of a fixed size, and keys that share a place overwrite each other.
 
@@ -20,7 +20,7 @@ static REPLAY_SHARES: [AtomicU8; 1 << 10] = [const { AtomicU8::new(0) }; 1 << 10
 #[derive(PartialEq, Eq)]
 pub(super) enum Guess {
     Replay,
-    /// None of the operation's last ten calls or so was a replay that came unforeseen.
+    /// The operation's last ten or so unfamiliar keys were all new.
     New,
     Either,
 }

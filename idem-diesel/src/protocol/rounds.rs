@@ -40,7 +40,7 @@ impl<'a> Rounds<'a> {
 
     /// The pause before the next round, or `None` once every call has ended.
     ///
-    /// This runs the hooks of the last round, so a pool must have its connection back, as they may use the pool.
+    /// This runs the last round's hooks. They may use the pool, so return a pooled connection first.
     pub(crate) fn next_pause(&mut self) -> Option<Duration> {
         self.hooks.run_due();
         if self.move_window() {
@@ -73,16 +73,16 @@ impl<'a> Rounds<'a> {
         !call.has_ended()
     }
 
-    /// Tells the cache what came of a round. A pool must have its connection back.
+    /// Tells the cache what came of a round. Return a pooled connection first, as this runs the hooks.
     pub(crate) async fn tell_cache(&mut self, mode: Mode) {
         if let (Some(cache), [call]) = (&mut self.cache, &mut *self.calls) {
-            // The call may be dropped while it waits for the cache.
+            // Hooks go first, as the call may be dropped while it waits for the cache.
             self.hooks.run_due();
             Box::pin(cache.tell(mode, self.spec, call)).await;
         }
     }
 
-    /// `claim` and `finish` for a sync connection. Users' crates would compile an `async fn` and all that it awaits.
+    /// `claim` for sync code. Calling the `async fn` from generic code would make users' crates compile all of it.
     pub(crate) fn claim_sync(&mut self, tx: Transaction<'_>) {
         block_on(self.claim(tx));
     }
@@ -136,7 +136,7 @@ impl<'a> Rounds<'a> {
         for call in self.calls[self.window.clone()].iter_mut().filter(|call| call.is_in_transaction()) {
             call.answer_with(Err(error.clone()));
         }
-        // The calls have ended whatever comes of this, so the caller may stop waiting for it.
+        // The calls are answered first, so the caller may drop this future during the rollback.
         tx.rollback_dropped_body().await;
         self.note_lost_outer(&tx);
     }
@@ -178,7 +178,7 @@ impl<'a> Rounds<'a> {
         if tx.is_inside_callers() && self.spec.options.isolation.is_some() {
             return Err(Error::of(ErrorKind::IsolationInTransaction));
         }
-        // The locks of all rounds would add up there.
+        // A caller's transaction would hold the locks of all rounds at once.
         if tx.is_inside_callers() && self.calls.len() > MAX_ROUND_CALLS {
             return Err(Error::of(ErrorKind::BatchTooLarge));
         }
@@ -201,7 +201,7 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Takes back what earlier rounds have reported, if it has gone with the caller's transaction.
+    /// Fails the calls of earlier rounds too, if their writes were lost with the caller's transaction.
     fn note_lost_outer(&mut self, tx: &Transaction<'_>) {
         if tx.is_outer_lost() {
             for call in self.calls.iter_mut().filter(|call| call.error().is_none()) {
@@ -210,7 +210,7 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Once two keys have run out of the busy timeout with no call getting through, later calls do not spend it again.
+    /// Fails the waiting calls once two have hit the busy timeout and none got through, to spare them the same wait.
     fn give_up_if_locked_out(&mut self) {
         let window = &self.calls[self.window.clone()];
         let is_stuck = |call: &CallState| matches!(call.stage, Stage::Waiting(_)) || call.error().is_some();

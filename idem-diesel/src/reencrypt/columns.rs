@@ -1,4 +1,4 @@
-//! Where encrypted values lie, and how one that stands alone is rewritten.
+//! The columns that hold encrypted values, and how to rewrite a single value. `record.rs` rewrites records.
 
 use idem_core::address::Address;
 use idem_core::encryption::Place;
@@ -29,14 +29,14 @@ pub(super) enum Column {
 pub(super) enum Rewritten {
     Whole,
     ExceptFingerprint,
-    /// An earlier pass has done the rest.
+    /// An earlier pass has rewritten all but the fingerprint.
     OnlyFingerprintLeft,
     Unreadable,
     Busy,
 }
 
 row! {
-    /// The primary key of a row of any table. Each uses some of the parts.
+    /// The primary key of a row of any table. Each table uses only some of the fields.
     #[derive(Clone)]
     pub(super) struct Key {
         scope: String,
@@ -71,7 +71,7 @@ row! {
 }
 
 row! {
-    /// A value, and what its place is made of beside its row's key.
+    /// A value, and the columns that its `Place` needs besides the row's key.
     struct Locked {
         version: i64,
         stored: Vec<u8>,
@@ -122,7 +122,7 @@ impl Column {
     }
 
     pub(super) fn page<'a>(self, backend: Backend, table: &Table, after: &'a Key) -> Statement<'a> {
-        // MySQL finds no range in a comparison of rows, and the others find none in its long form.
+        // MySQL uses no index range for a row comparison, and the other databases use none for its expanded form.
         let follows = match self {
             Self::Record if backend.is_mysql_like() => const { SQL.get("after_record_on_mysql") },
             Self::Record => const { SQL.get("after_record") },

@@ -4,7 +4,7 @@
 -- none can be part of a deadlock.
 
 -- name: page_record
--- With one of the next two.
+-- Takes `after_record` or `after_record_on_mysql`.
 $select scope, operation, idem_key, 0, scope <> '' AND kind <> 'deleted' AND kind <> 'running' AND (
     version = 1 AND $includes_clear = 1 OR version = 2 AND (substr(fingerprint, 1, 8) <> $secret
         OR kind <> 'steps' AND substr(response, 2, 8) <> $secret OR substr(request, 3, 16) <> $secret_in_hex))
@@ -51,7 +51,7 @@ WHERE id = $id AND last_error IS NOT NULL ${AND tenant = $tenant} $for_update $s
 UPDATE $idem_runs SET last_error_version = 2, last_error = $stored WHERE id = $id ${AND tenant = $tenant};
 
 -- name: page_step
--- With one of the next two.
+-- Takes `after_step` or `after_step_on_mysql`.
 $select COALESCE((SELECT scope FROM $idem_runs WHERE id = steps.run_id ${AND tenant = steps.tenant}), ''), '', run_id, position,
     version = 1 AND $includes_clear = 1 OR version = 2 AND substr(content, 2, 8) <> $secret
 FROM $idem_steps AS steps WHERE $statement ORDER BY run_id, position LIMIT $limit;

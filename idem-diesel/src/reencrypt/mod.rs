@@ -131,7 +131,7 @@ async fn next_page(
     let secret = secret
         .ok_or_else(|| Error::of(Cause::new(ErrorKind::SecretMissing, "the store does not encrypt")))?;
     let Some(&column) = Column::ALL.get(progress.column) else { return Ok(false) };
-    // A wrapped connection tells its database only after this.
+    // A wrapped connection reveals its backend only after this call.
     tx.read_outer_depth().await?;
     let secret_in_hex = format!("{:016x}", u64::from_be_bytes(secret));
     let query = column

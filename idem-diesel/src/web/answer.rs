@@ -79,7 +79,7 @@ impl<Extra> Answered<Extra> {
     }
 }
 
-/// The client hears only of a 500, and these errors say what to write in the program.
+/// Prints errors that need a change to the program, as the client sees only a 500.
 fn warn_of_mistake(error: &Error) {
     static WARNED: OncePerOperation = OncePerOperation::new();
     if matches!(error.kind(), ErrorKind::Renamed | ErrorKind::FieldNotCompared | ErrorKind::NameClash)

@@ -14,10 +14,10 @@ pub trait AnyExtracted {
     /// What is fingerprinted.
     type Content;
 
-    /// Gives it.
+    /// The value to fingerprint.
     fn content(self) -> Self::Content;
 
-    /// Nothing else hides a rejection.
+    /// `None`, as only `Option<IdempotencyKey>` hides a rejection.
     #[cfg(feature = "actix")]
     fn rejection(&self, _: &actix_web::HttpRequest) -> Option<actix_web::HttpResponse> {
         None
@@ -66,7 +66,7 @@ impl<'a, T: Clone> Extracted<'a, actix_web::web::ReqData<T>> {
 }
 
 impl<'a> Extracted<'a, bytes::Bytes> {
-    /// The body, as JSON if it is that.
+    /// The body, compared as JSON if it parses as JSON.
     pub fn content(self) -> RawBody<'a> {
         RawBody::new(self.0)
     }
@@ -120,5 +120,5 @@ pub trait ChangesThreads {}
 #[diagnostic::do_not_recommend]
 impl<T: Send> ChangesThreads for T {}
 
-/// Only the compiler has work here.
+/// Does nothing at run time. It only checks the bound.
 pub fn changes_threads<T: ChangesThreads>(_: &T) {}

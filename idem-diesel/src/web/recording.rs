@@ -1,7 +1,7 @@
 //! A copy of a request's body, made while the handler's own extractor reads it.
 //!
-//! The extractor goes first, so its limit and its rejections apply. What it leaves for later, as `Multipart` does, is
-//! read ahead, and the handler then gets that from the copy.
+//! The extractor goes first, so its limit and its rejections apply. If it leaves part of the body for later, as `Multipart`
+//! does, idem reads that part ahead, and the handler gets it from the copy.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

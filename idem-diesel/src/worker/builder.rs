@@ -38,7 +38,7 @@ impl<W: Work> Clone for Settings<W> {
     }
 }
 
-/// The builder has the field `settings`, and a method `prepare`.
+/// The methods of every worker's builder, which needs a field `settings` and a method `prepare`.
 macro_rules! worker_methods {
     ($counts:ty) => {
         /// Works on this store, in place of the default one.

@@ -49,7 +49,7 @@ pub(crate) struct Prepared<W: Work> {
 struct Running {
     worker: &'static str,
     signal: Arc<Signal>,
-    /// This is stopped once the loop has ended.
+    /// A signal that is stopped once the loop has ended.
     ended: Arc<Signal>,
     add_unfinished: AddUnfinished,
 }
@@ -142,7 +142,7 @@ impl Handle {
         let started = Instant::now();
         let time_left = || limit.saturating_sub(started.elapsed());
         for running in &self.workers {
-            // The last part of the time is for writing down what has been done.
+            // Keep the last fifth of the time for writing the results to the database.
             running.signal.stop(started.checked_add(limit / 5 * 4));
         }
         let mut unfinished = Unfinished::default();

@@ -8,7 +8,7 @@ use super::handle::in_current_runtime;
 use crate::driver::interface::{BoxFuture, block_on};
 use crate::driver::mode::Mode;
 
-/// Starts a job. `closure` says whether it blocks, and `worker` whether there is a runtime to put it on.
+/// Starts a job. `closure` says whether the job blocks, and `worker` whether there is a runtime to put it on.
 pub(crate) fn spawn(worker: Mode, closure: Mode, job: BoxFuture<'static, ()>) {
     match (worker, closure) {
         (Mode::Sync, _) => blocking::unblock(in_current_runtime(|| block_on(job))).detach(),

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use crate::driver::mode::Mode;
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
-/// Dropped with their runtime since the last `wait`.
+/// How many calls were dropped with their runtime since the last `wait`.
 static LOST: AtomicUsize = AtomicUsize::new(0);
 
-/// Waits up to `timeout` for them. Returns how many did not finish.
+/// Waits up to `timeout` for the running calls. Returns how many did not finish.
 pub(crate) async fn wait(mode: Mode, timeout: Duration) -> usize {
     let started = Instant::now();
     while RUNNING.load(SeqCst) > 0 && started.elapsed() < timeout {

@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::store::Store;
 use crate::transaction::dyn_pool::DynPool;
 
-/// Up to this many stores are each looked at once an interval. Of more, the idle ones are looked at less often.
+/// Up to this many stores are each polled once an interval. With more stores, idle ones are polled less often.
 const FEW_STORES: usize = 8;
 const MAX_IDLE_INTERVALS: u32 = 60;
 
@@ -24,7 +24,7 @@ pub(crate) trait Work: Send + 'static {
 
     type Counts: Default + PartialEq + Send;
 
-    /// Does what is due, and adds that to `counts`. Unless it `may_start`, it only sees to what is under way.
+    /// Does what is due, and adds that to `counts`. Without `may_start`, it only continues work that is under way.
     fn turn<'a>(
         &'a mut self,
         pool: &'a dyn DynPool,
@@ -34,7 +34,7 @@ pub(crate) trait Work: Send + 'static {
 }
 
 pub(crate) struct Turn {
-    /// When more is known to be due.
+    /// How long until more work is due, if known.
     pub(crate) next: Option<Duration>,
     /// Whether nothing is due, and nothing is under way.
     pub(crate) is_idle: bool,
@@ -45,7 +45,7 @@ pub(crate) struct Turn {
 pub(crate) struct Assignment {
     pub(crate) store: Store,
     pub(crate) alarm: Arc<Alarm>,
-    /// Otherwise this is `run_once`.
+    /// `false` under `run_once`.
     pub(crate) is_spawned: bool,
 }
 

@@ -78,7 +78,7 @@ impl Alarm {
     }
 }
 
-/// A panic leaves nothing of a worker's half changed, so a poisoned lock is still good.
+/// Ignores poisoning, as a panic never leaves a worker's state half changed.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

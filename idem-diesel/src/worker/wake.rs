@@ -1,7 +1,7 @@
 //! How a write, such as a `send`, wakes the workers of its own process.
 //!
-//! Nothing tells idem when a caller's transaction commits. So a worker that has heard of a write looks again and again, at
-//! first after a millisecond and then less often, until it has found as many as were made.
+//! Nothing tells idem when a caller's transaction commits. So after a write the worker polls, first after a millisecond and
+//! then less often, until it has found every write.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::signal::{Alarm, lock};
 use crate::driver::table::Table;
 
-/// A write that has not shown by then is taken to be rolled back, or found by another process.
+/// A write that is not found within this time was presumably rolled back, or taken by another process.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
 /// By a hash of the worker and the table, and then by address.
@@ -19,7 +19,7 @@ static WATCHES: RwLock<BTreeMap<(u64, usize), Arc<Writes>>> = RwLock::new(BTreeM
 
 struct Writes {
     alarm: Arc<Alarm>,
-    /// How many the worker has not found yet, and the time of the last.
+    /// How many writes the worker has not found yet, and the time of the latest.
     unfound: Mutex<(usize, Option<Instant>)>,
 }
 
@@ -45,7 +45,7 @@ impl Watch {
         if *unfound > 0 {
             return Some((elapsed / 4).clamp(Duration::from_millis(1), Duration::from_millis(50)));
         }
-        // What was found may have come from other processes.
+        // Keep polling, ever more slowly, as the writes that were found may have been other processes'.
         Some(elapsed.max(Duration::from_millis(20)))
     }
 }

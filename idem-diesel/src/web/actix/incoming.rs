@@ -20,7 +20,7 @@ use crate::web::recording::{LEAST_READ_AHEAD, Recording};
 /// most uploads.
 const DEFAULT_READ_AHEAD: usize = 16 << 20;
 
-/// A handler's first extractor, which has the others read the body through a recording.
+/// A handler's first extractor. It records the body while the other extractors read it.
 pub struct Incoming {
     request: HttpRequest,
     body: Recording<Payload>,
@@ -83,7 +83,7 @@ pub(super) fn headers(request: &HttpRequest, name: &str) -> http::HeaderMap {
     request.headers().get_all(name).filter_map(|value| line(value.as_bytes())).collect()
 }
 
-/// As much of a request as can change threads.
+/// The parts of a request that are `Send`.
 pub struct Head {
     method: Method,
     uri: String,

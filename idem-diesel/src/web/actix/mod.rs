@@ -129,7 +129,7 @@ pub fn __refuse(error: impl Into<actix_web::Error>) -> HttpResponse {
     HttpResponse::from_error(error)
 }
 
-/// As much of an [`Answer`] as can change threads.
+/// The parts of an [`Answer`] that are `Send`.
 type Sent = (Reply, Option<Error>);
 
 fn respond_sent(sent: Result<Sent, Error>) -> HttpResponse {

@@ -72,7 +72,7 @@ impl Incoming {
     }
 }
 
-/// axum knows the error of a limit only under two wrappers, and `Body::from_stream` would add one too many.
+/// axum recognizes a body limit's error only inside exactly two wrappers, and `Body::from_stream` would add a third.
 fn with_body(
     parts: &Parts,
     body: impl Stream<Item = Result<Bytes, axum::Error>> + Send + 'static,
