@@ -176,7 +176,7 @@ fn respond(plan: &Plan, framework: Framework, prepare: &TokenStream, run: &Token
             quote!(#module::detach(async move #work).await)
         }
         _ if plan.function.is_async() => quote!(#into({ #run })),
-        // An expression of `before` may block. On actix it must stay on the worker all the same, as it may read the `HttpRequest`.
+        // `before` may block, but on actix it must stay on the worker, as it may read the `HttpRequest`.
         Framework::Axum if !plan.options.before.is_empty() => {
             return quote!(#module::__yielding(#pin(async move { #prepare #into(#work) })).await);
         }

@@ -19,7 +19,7 @@ UPDATE $table SET kind = $kind, response = $response, expires_at = $now + $ttl
 WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'running';
 
 -- name: store_keeping_expiry
--- Hits no row if `store` would move the expiry by 1% of the ttl or more. SQLite rewrites an index whenever its column is set.
+-- Hits no row if `store` would move the expiry by 1% of the ttl or more. Setting it makes SQLite rewrite its index.
 UPDATE $table SET kind = $kind, response = $response
 WHERE scope = $scope AND operation = $operation AND idem_key = $key AND kind = 'running'
     AND ($ttl IS NULL OR $now < created_at + $ttl / 100);
