@@ -1,7 +1,7 @@
 //! What a body may ask of its call.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sha2::{Digest, Sha256};
@@ -33,6 +33,8 @@ pub struct Call {
     /// The seed of this call's downstream keys.
     seed: String,
     has_given_key: AtomicBool,
+    /// How deep in transactions its body starts.
+    depth: AtomicU32,
     hooks: Mutex<Vec<Hook>>,
 }
 
@@ -50,7 +52,8 @@ impl Call {
     /// Runs `hook` once the call has committed: at most once, and never on a replay.
     ///
     /// A crash just after the commit loses the hook, so what must not be lost goes in an outbox. A nested call's
-    /// hooks wait for the outer call. Inside any other transaction there is no commit to wait for, and the call fails with
+    /// hooks wait for the outer call. Inside a transaction of yours, also one between the two calls, idem cannot see
+    /// the commit, and the call fails with
     /// [`AfterCommitInTransaction`](crate::ErrorKind::AfterCommitInTransaction). If a hook panics, the others still
     /// run, and the panic then reaches the caller.
     pub fn after_commit(&self, hook: impl FnOnce() + Send + 'static) {
@@ -90,7 +93,7 @@ pub fn key_as_uuid(key: &str) -> String {
 }
 
 fn with_seed(seed: String) -> Call {
-    Call { seed, has_given_key: false.into(), hooks: Mutex::default() }
+    Call { seed, has_given_key: false.into(), depth: 0.into(), hooks: Mutex::default() }
 }
 
 /// A call whose downstream keys are random.
@@ -116,4 +119,14 @@ pub fn has_given_key(call: &Call) -> bool {
 /// Removes and returns the hooks that the body has added so far.
 pub fn take_hooks(call: &Call) -> Vec<Hook> {
     std::mem::take(&mut call.hooks())
+}
+
+/// Notes how deep in transactions the call's body starts.
+pub fn set_depth(call: &Call, depth: u32) {
+    call.depth.store(depth, Relaxed);
+}
+
+/// What `set_depth` has noted.
+pub fn depth(call: &Call) -> u32 {
+    call.depth.load(Relaxed)
 }

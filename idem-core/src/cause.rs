@@ -65,6 +65,8 @@ kinds! {
         "set the level on that transaction";
     AfterCommitInTransaction: "`after_commit` cannot see the caller's transaction commit, so nothing was kept",
         "call the function outside any transaction, or write to an outbox";
+    DiscardInSnapshot: "the caller's transaction cannot see the messages that may follow the discarded one",
+        "discard outside any transaction, or at READ COMMITTED";
     BatchTooLarge: "a batch inside the caller's transaction holds more than 256 events",
         "split it, or run it outside any transaction";
     NoUniqueIndex: "the key does not identify exactly one row, so nothing was kept",

@@ -117,8 +117,8 @@ impl Encryption {
         Err(ErrorKind::SecretMissing.into())
     }
 
-    #[cfg_attr(not(feature = "encryption"), allow(clippy::unnecessary_wraps))]
-    fn check_clear_allowed(&self) -> Result<(), Cause> {
+    /// Fails if the keyring is `encrypted_only`.
+    pub fn check_clear_allowed(&self) -> Result<(), Cause> {
         #[cfg(feature = "encryption")]
         if self.keyring.as_ref().is_some_and(|keyring| keyring.refuses_clear) {
             return Err(Cause::new(

@@ -10,7 +10,8 @@ use crate::context::{CallContext, Owner};
 ///
 /// Use it in a helper that sends mail, or spawns a task that reads what the body wrote. It is [`Call::after_commit`]
 /// without the argument: `work` never runs after a rollback or on a replay, and a crash just after the commit loses it.
-/// In a nested call it waits for the outer one, and in a step's `transaction` for that step.
+/// In a nested call it waits for the outer one, and in a step's `transaction` for that step. A savepoint that the body rolls
+/// back does not cancel it.
 ///
 /// Another thread or task is outside the call, unless it goes through [`in_current_call`](crate::in_current_call). So is a
 /// closure that is sent to a connection, unless that is a `Joined` pool's.

@@ -24,9 +24,9 @@ pub struct Record {
 
 impl Record {
     pub(super) fn new(mut row: RecordRow, store: &Store) -> Self {
-        let unreadable = (row.version == ENCRYPTED_VERSION)
-            .then(|| decrypt(&mut row, &store.encryption))
-            .and_then(Result::err);
+        let must_decrypt =
+            row.version == ENCRYPTED_VERSION || store.encryption.check_clear_allowed().is_err();
+        let unreadable = must_decrypt.then(|| decrypt(&mut row, &store.encryption)).and_then(Result::err);
         Self { row, unreadable }
     }
 

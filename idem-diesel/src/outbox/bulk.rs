@@ -102,7 +102,7 @@ async fn change(
             later.retain(|row| !row.is_first());
             held::delete(tx, table, &later, now).await?;
             let firsts = held::with_ids(tx, table, &ids).await?;
-            held::delete(tx, table, &firsts, now).await.map(|()| later.len() + firsts.len())
+            super::discard::held(tx, table, &firsts, now).await.map(|()| later.len() + firsts.len())
         }
         Act::Retry => {
             let is_stopped = |row: &&HeldRow| row.is_parked || row.due_at.is_some_and(|at| at < FIRST_PLACE);

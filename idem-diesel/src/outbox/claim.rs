@@ -18,6 +18,8 @@ pub(super) struct Claiming<'a, 'l, 't> {
     /// The lanes that any relay is sending, or that this relay has given up on.
     pub(super) busy: HashSet<i64>,
     pub(super) is_spawned: bool,
+    /// Whether this relay has messages of this store under way.
+    pub(super) is_sending: bool,
     pub(super) sizes: Sizes,
     pub(super) ids: Ids,
     pub(super) started: Instant,

@@ -70,7 +70,9 @@ impl Claiming<'_, '_, '_> {
                 }
                 Admission::Taken if first.has_crashed => {
                     crashed = Some(Crashed::Waiting);
-                    if self.room.messages == self.room.batch_size {
+                    // Other stores share the room, and may never leave it empty.
+                    let is_store_idle = !self.is_sending && self.chosen.is_empty();
+                    if is_store_idle || self.room.messages == self.room.batch_size {
                         crashed = Some(Crashed::Taken);
                         self.take_lane(first, false, &mut firsts).await?;
                     }

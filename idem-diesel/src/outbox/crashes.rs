@@ -38,8 +38,11 @@ impl Caution {
     }
 
     pub(super) fn after_crash(self, messages: i64) -> Self {
-        let suspects = if self.messages > 0 { messages.min(self.limit) } else { messages };
-        Self { limit: (suspects / NARROWING).max(1), messages: self.messages.max(messages) }
+        // A lease over the limit may be from before it, as when several relays are killed together. That says little.
+        if self.messages > 0 && messages > self.limit {
+            return Self { limit: (self.limit / 2).max(1), messages: self.messages.max(messages) };
+        }
+        Self { limit: (messages / NARROWING).max(1), messages }
     }
 
     pub(super) fn after_claim(self, messages: usize) -> Self {
@@ -97,8 +100,17 @@ mod tests {
     #[test]
     fn each_crash_narrows_the_claims_until_as_many_messages_have_passed() {
         let first = Caution { limit: 1, messages: 0 }.after_crash(200);
-        let second = first.after_claim(50).after_crash(150);
+        let second = first.after_claim(50).after_crash(25);
         assert_eq!([first, second, second.after_crash(3)].map(Caution::limit), [Some(25), Some(3), Some(1)]);
-        assert_eq!([149, 150].map(|messages| second.after_claim(messages).limit()), [Some(3), None]);
+        assert_eq!([24, 25].map(|messages| second.after_claim(messages).limit()), [Some(3), None]);
+    }
+
+    #[test]
+    fn relays_that_are_killed_together_narrow_the_claims_little() {
+        let killed = |leases: &[i64]| {
+            leases.iter().fold(Caution { limit: 1, messages: 0 }, |it, &n| it.after_crash(n))
+        };
+        assert_eq!(killed(&[1000, 900, 1000]), Caution { limit: 31, messages: 1000 });
+        assert_eq!(killed(&[1000, 10]), Caution { limit: 1, messages: 10 });
     }
 }

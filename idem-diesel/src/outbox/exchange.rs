@@ -120,7 +120,7 @@ impl Exchange<'_> {
         };
         locked.settle(self.unsettled).await?;
 
-        let mut caution = Caution::of(&overview);
+        let mut largest_lapsed = None;
         for lapsed in &leases.lapsed {
             if let Some(schedule) =
                 crashes::blame(locked.tx, table, lapsed, self.limits.attempts, locked.now).await?
@@ -129,9 +129,11 @@ impl Exchange<'_> {
                 locked.due_times.extend(schedule.due_at);
                 locked.has_held = true;
             } else if lapsed.messages > 1 {
-                caution = caution.after_crash(lapsed.messages);
+                largest_lapsed = largest_lapsed.max(Some(lapsed.messages));
             }
         }
+        // Leases that lapse together count as one crash.
+        let mut caution = largest_lapsed.into_iter().fold(Caution::of(&overview), Caution::after_crash);
         if let Some(room) = self.room.and_then(|room| self.narrowed(room, caution)) {
             let last = overview.last_position.unwrap_or(i64::MIN);
             let window = Window {
@@ -191,6 +193,7 @@ impl Exchange<'_> {
             room,
             busy: of_others.lanes.iter().chain(&self.own.lanes).chain(given_up).copied().collect(),
             is_spawned: self.given_up.is_none(),
+            is_sending: self.own.messages > 0,
             sizes: self.bookmark.sizes,
             ids: Ids::default(),
             started: Instant::now(),

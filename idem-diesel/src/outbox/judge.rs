@@ -45,6 +45,7 @@ pub(super) struct Judged {
 pub(super) struct Verdict {
     /// Whether it has accepted or refused a probe.
     pub(super) has_answered_probe: bool,
+    pub(super) has_failed_probe: bool,
     /// The destination's name and last error, if it is unavailable.
     pub(super) failure: Option<(String, String)>,
     pub(super) is_down: bool,
@@ -140,6 +141,7 @@ impl Judge {
             return self.count_attempt(failure, retry_after);
         }
         verdict.is_down |= dispatch.take_down(self.store, destination) || claim.is_probe;
+        verdict.has_failed_probe |= claim.is_probe;
         verdict.retry_after = verdict.retry_after.max(retry_after);
         let health = dispatch.health(self.store, destination);
         if health.is_failing || verdict.is_down {

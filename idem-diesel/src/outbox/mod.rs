@@ -28,6 +28,7 @@ mod claim_sent;
 mod crashes;
 mod delivery;
 mod destination;
+mod discard;
 mod dispatch;
 mod exchange;
 mod floor;

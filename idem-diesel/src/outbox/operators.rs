@@ -210,7 +210,7 @@ async fn unblock_lane(
                 return Ok(false);
             };
             if discards {
-                held::delete(tx, table, &rows, now).await?;
+                super::discard::held(tx, table, &rows, now).await?;
             } else {
                 let at_once = Schedule { due_at: Some(now), ..Schedule::default() };
                 held::schedule(tx, table, &[(first.head.position, at_once)]).await?;

@@ -51,3 +51,11 @@ SELECT CASE WHEN created_at BETWEEN $first AND $last THEN created_at END AS sinc
 
 -- name: probe_now
 UPDATE $idem_queues SET due_at = $now WHERE id = $destination;
+
+-- name: has_old_snapshot
+SELECT 1 WHERE current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
+
+-- name: schedule_lanes
+-- A relay later leaves only each lane's first message due.
+/*M! SET STATEMENT sql_safe_updates = 0 FOR */
+UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_held SET due_at = $now WHERE lane $among AND due_at IS NULL AND is_parked = 0;

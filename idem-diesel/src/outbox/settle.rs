@@ -115,7 +115,9 @@ impl Locked<'_, '_> {
         if verdict.is_down {
             row.failures = if is_paused { row.failures + 1 } else { 1 };
             let pause = limits.attempts.pause_in_outage(row.failures, duration(now - row.failing_since));
-            row.due_at = now + capped_micros(pause.max(verdict.retry_after));
+            // A send from before the pause must not cut a `Retry-After` short.
+            let earliest = if is_paused && !verdict.has_failed_probe { row.due_at } else { now };
+            row.due_at = earliest.max(now + capped_micros(pause.max(verdict.retry_after)));
             #[cfg(feature = "tracing")]
             tracing::warn!(target: "idem", seconds = pause.max(verdict.retry_after).as_secs_f64(), "destination unavailable");
         } else if !is_paused {

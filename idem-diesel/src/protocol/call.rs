@@ -65,6 +65,8 @@ pub(crate) struct CallState {
     pub(super) answer: Option<Result<Stored, Error>>,
     /// Under a store with a cache, the record that the call has stored or replayed.
     pub(super) committed: Option<FoundRecord>,
+    /// The `OutcomeUnknown` of an earlier round. It replaces any later error, which would say that nothing has committed.
+    pub(super) unconfirmed: Option<Error>,
     #[cfg(feature = "testing")]
     pub(crate) probe: Option<Arc<Probe>>,
 }
@@ -148,6 +150,7 @@ impl CallState {
             retry: None,
             answer,
             committed: None,
+            unconfirmed: None,
         }
     }
 
@@ -233,7 +236,8 @@ impl CallState {
     }
 
     pub(super) fn answer_with(&mut self, answer: Result<Stored, Error>) {
-        (self.stage, self.answer) = (Stage::Answered, Some(answer));
+        self.stage = Stage::Answered;
+        self.answer = Some(answer.map_err(|error| self.unconfirmed.clone().unwrap_or(error)));
     }
 
     /// Ends a call whose transaction has committed, or that needed no commit. Returns its `Ending::stored`.

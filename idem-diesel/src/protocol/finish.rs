@@ -1,6 +1,6 @@
 //! The second half of a round: keep or undo the writes of each run of the body, and then store and commit.
 
-use idem_core::ErrorKind;
+use idem_core::{ErrorKind, call};
 
 use super::call::{CallState, Ending, Sharing, Spec, Stage, next_to_run};
 use crate::after_commit::running_call;
@@ -87,7 +87,7 @@ async fn check_run(
         let call = &calls[index];
         if call.keeps_writes()
             && tx.is_inside_callers()
-            && running_call().is_none()
+            && running_call().is_none_or(|outer| call::depth(&outer) != tx.outer_depth())
             && !call.take_hooks().is_empty()
         {
             return Err(Error::of(ErrorKind::AfterCommitInTransaction));
@@ -145,11 +145,15 @@ fn lose_round(calls: &mut [CallState], failed_run: &[usize], error: &Error) {
     let is_affected = |call: &CallState| call.is_claimed() || call.needs_commit();
     let is_alone = failed_run.is_empty() && calls.iter().filter(|call| is_affected(call)).count() == 1;
     // Citus gives this code for any commit that a worker refuses, also for a deferred constraint.
-    let may_hide_refusal = error.sqlstate().as_deref() == Some("XX000");
+    let may_hide_refusal =
+        error.kind() == ErrorKind::OutcomeUnknown && error.sqlstate().as_deref() == Some("XX000");
     for call in calls.iter_mut().filter(|call| call.is_in_transaction()) {
         if !is_affected(call) {
             call.end();
-        } else if is_alone || (error.is_retryable() && !may_hide_refusal) {
+        } else if may_hide_refusal && !is_alone && call.stored().is_some() {
+            call.run_again(Sharing::Nothing);
+            call.unconfirmed = Some(error.clone());
+        } else if is_alone || error.is_retryable() {
             call.answer_with(Err(error.clone()));
         } else {
             // Retry each call alone, so that one call's constraint violation does not fail the others.

@@ -101,6 +101,8 @@ impl<'a> Rounds<'a> {
             self.note_lost_outer(&tx);
             self.give_up_if_locked_out();
             if self.calls_to_run().next().is_some() || !self.move_window() {
+                let claimed = self.calls[self.window.clone()].iter().filter(|call| call.is_claimed());
+                claimed.for_each(|call| idem_core::call::set_depth(call.call(), tx.outer_depth() + 1));
                 return;
             }
         }

@@ -301,6 +301,7 @@ impl Attempt<'_> {
         }
         let mut release = Release::new(self.ownership.clone(), None, None);
         release.unsaved.clone_from(&self.progress.unsaved);
+        release.longest_pause = self.within_open_call(Duration::MAX);
         release.pause =
             self.progress.due_at.map(|at| at.saturating_duration_since(Instant::now())).unwrap_or_default();
         match self.state.stopped() {

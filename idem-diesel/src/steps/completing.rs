@@ -186,7 +186,7 @@ impl Completing {
         if release.waiting.is_none() && limits.are_used_up(attempts) {
             release.parked.get_or_insert(ParkReason::TooManyAttempts);
         }
-        release.pause = limits.pause_after(attempts);
+        release.pause = limits.pause_after(attempts).min(release.longest_pause);
         let release = &release;
         let store = &self.assignment.store;
         match (pool.with(|tx, _| Box::pin(release.commit(tx, store))).await?, release.parked) {

@@ -45,7 +45,7 @@ $select created_at, expires_at, version, payload FROM $idem_signals WHERE signal
 $select count(*), count(*), $now - min(created_at) FROM (SELECT created_at FROM $idem_signals LIMIT $limit) AS sample;
 
 -- name: count_late_signals
-$select count(*), count(since), $now - min(since) FROM (
-    SELECT (SELECT created_at FROM $idem_signals AS signals WHERE signals.signal_key = waits.signal_key) AS since
-    FROM (SELECT signal_key FROM $idem_waits WHERE state = 2 ORDER BY signal_key LIMIT $limit) AS waits
-) AS sample;
+-- With a subquery in place of the join, MariaDB loses the column of `waits` when it runs the statement again.
+$select count(*), count(created_at), $now - min(created_at)
+FROM (SELECT signal_key FROM $idem_waits WHERE state = 2 ORDER BY signal_key LIMIT $limit) AS waits
+LEFT JOIN $idem_signals AS signals ON signals.signal_key = waits.signal_key;

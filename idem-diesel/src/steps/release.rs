@@ -28,6 +28,8 @@ pub(super) struct Release {
     pub(super) parked: Option<ParkReason>,
     /// How long the completer leaves the run alone.
     pub(super) pause: Duration,
+    /// A bound on the completer's own pause, so that an open call is sent again before it expires.
+    pub(super) longest_pause: Duration,
     /// With this, the run waits in place of pausing, and the attempt does not count.
     pub(super) waiting: Option<Waiting>,
 }
@@ -41,7 +43,15 @@ pub(super) enum Waiting {
 
 impl Release {
     pub(super) fn new(ownership: Ownership, last_error: Option<String>, parked: Option<ParkReason>) -> Self {
-        Self { ownership, unsaved: Vec::new(), last_error, parked, pause: Duration::ZERO, waiting: None }
+        Self {
+            ownership,
+            unsaved: Vec::new(),
+            last_error,
+            parked,
+            pause: Duration::ZERO,
+            longest_pause: Duration::MAX,
+            waiting: None,
+        }
     }
 
     /// Returns whether the run was still the owner's.

@@ -94,6 +94,11 @@ impl<'a> Transaction<'a> {
         self.state.outer.depth > 0
     }
 
+    /// How many transactions and savepoints the caller has open.
+    pub(crate) fn outer_depth(&self) -> u32 {
+        self.state.outer.depth
+    }
+
     /// Whether the commit is up to the caller. Diesel's test transaction does not count.
     pub(crate) fn is_inside_callers(&self) -> bool {
         self.is_nested() && !self.state.outer.is_test

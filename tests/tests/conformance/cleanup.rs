@@ -64,7 +64,7 @@ fn a_call_leaves_its_session_as_it_found_it(db: &Db) {
         // This would wait for a lock that the session had kept.
         db.sql(db.server().choose(
             "",
-            "DO 'BEGIN LOCK effects NOWAIT; END'",
+            "DO 'BEGIN SET LOCAL lock_timeout = 20000; LOCK effects; END'",
             "ALTER TABLE effects COMMENT 'free'",
         ));
         // Each of these fails inside a transaction.

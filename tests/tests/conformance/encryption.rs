@@ -176,6 +176,11 @@ fn a_record_that_was_altered_or_moved_is_an_error(db: &Db) {
         kind(call(db, conn, &encrypting(keyring(1).encrypted_only()), "e", 7)),
         ErrorKind::RecordAltered
     );
+    let forged = &conn.find_in(&encrypting(keyring(1).encrypted_only()), "e", 1).unwrap()[0];
+    assert_eq!(
+        (forged.unreadable().map(|error| error.kind()), forged.response()),
+        (Some(ErrorKind::RecordAltered), None)
+    );
     assert_eq!((kind(call(db, conn, &store, "source", 7)), db.runs()), (ErrorKind::Mismatch, 7));
 
     let shop = Shop { store, ..Shop::open(db) };

@@ -162,6 +162,19 @@ fn isolation_and_hooks_are_errors_in_a_callers_transaction(db: &Db) {
     assert_eq!(kind(hooked), ErrorKind::AfterCommitInTransaction);
     conn.step(Control::Commit);
     assert_eq!(db.tally(), Tally { runs: 1, rows: 0, records: 0 });
+
+    // The outer call commits, though the savepoint around the inner one may not.
+    let outer = conn.run(&pay(), Identity::new("outer"), |conn, _| {
+        conn.step(Control::Begin);
+        let inner = conn.run(&pay(), Identity::new("inner"), |conn, call| {
+            call.after_commit(|| panic!("this was rolled back"));
+            db.write(conn)
+        });
+        conn.step(Control::Rollback);
+        assert_eq!(kind(inner), ErrorKind::AfterCommitInTransaction);
+        db.write(conn)
+    });
+    assert_eq!((outer.is_ok(), db.rows(), db.records()), (true, 1, 1));
 }
 
 fn the_test_transaction_counts_as_none(db: &Db) {

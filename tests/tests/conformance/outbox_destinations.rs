@@ -15,6 +15,7 @@ cases! {
     a_key_keeps_its_order_across_destinations: Native,
     a_message_that_fails_while_its_like_passes_is_parked: Native,
     retry_after_pauses_a_destination_or_a_message_within_a_bound: Native,
+    a_later_failure_does_not_cut_a_retry_after_short: Native,
     a_destination_that_hangs_has_only_its_share: Native,
     a_message_goes_out_behind_a_hundred_that_hang: Native,
     an_async_send_that_hangs_is_dropped: Native,
@@ -141,6 +142,27 @@ fn retry_after_pauses_a_destination_or_a_message_within_a_bound(db: &Db) {
         db.count("idem_held WHERE attempts = 1 AND due_at - created_at BETWEEN 600000000 AND 700000000"),
         1
     );
+}
+
+fn a_later_failure_does_not_cut_a_retry_after_short(db: &Db) {
+    let broker = Broker::open(db);
+    let conn = &mut *db.connect();
+    // The slow send comes first, so that both are under way.
+    send_to(conn, [("busy", 2), ("busy", 1)]);
+    let other = Mutex::new(db.connect());
+    let relay = broker.relay_with(move |payload| {
+        if payload == 1 {
+            return Err(Undelivered::unavailable("first").retry_after(Duration::from_secs(3600)));
+        }
+        until("it was paused", || {
+            !other.lock().unwrap().list_failing_destinations(None, 1).unwrap().is_empty()
+        });
+        Err(Undelivered::unavailable("second").retry_after(Duration::from_secs(1)))
+    });
+    broker.run(&relay);
+    let failing = &conn.list_failing_destinations(None, 9).unwrap()[0];
+    let pause = failing.paused_until.unwrap().duration_since(SystemTime::now()).unwrap();
+    assert_eq!((&*failing.last_error, pause.as_secs().div_ceil(600)), ("second", 6));
 }
 
 fn a_destination_that_hangs_has_only_its_share(db: &Db) {

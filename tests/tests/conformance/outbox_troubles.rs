@@ -4,16 +4,18 @@ use std::process::abort;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use idem_diesel::{Delivery, Message, Relay, Undelivered};
+use idem_diesel::{Delivery, ErrorKind, Message, Relay, Store, Undelivered};
 
 use crate::broker::{Broker, pending, send, send_all};
-use crate::harness::{AnyPool, Control, Db, Server, store};
+use crate::harness::{AnyPool, Control, Db, Server, kind, store};
 
 cases! {
     a_message_that_takes_anothers_position_is_not_deleted_for_it: Native,
     a_message_that_kills_its_relay_is_parked_alone: Native,
     a_key_with_large_payloads_leaves_bytes_for_others: Native,
     a_commit_that_is_late_by_many_turns_keeps_its_order: Native & ManyWriters,
+    a_discard_in_an_old_snapshot_blocks_no_key: Native & ManyWriters,
+    a_crashed_message_does_not_wait_for_other_stores: Native & Sync,
     a_reason_is_kept_in_any_encoding: AdvisoryLocks & Native,
 }
 
@@ -90,6 +92,59 @@ fn a_commit_that_is_late_by_many_turns_keeps_its_order(db: &Db) {
         db.sql("TRUNCATE idem_outbox RESTART IDENTITY");
         assert_eq!(relay_others(conn), 150);
     }
+}
+
+fn a_discard_in_an_old_snapshot_blocks_no_key(db: &Db) {
+    let broker = Broker::open(db);
+    let conn = &mut *db.connect();
+    let admin = &mut *db.connect();
+    let id = send(conn, 1, 1);
+    broker.run(&broker.relay_with(|_| Err(Undelivered::refused("no"))).max_attempts(1));
+    admin.step(Control::Begin);
+    admin.sql_if_any(db.server().choose("", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", ""));
+    assert_eq!(admin.list_parked_messages(None, 9).unwrap().len(), 1);
+    send_all(conn, [(1, 2), (1, 3)]);
+    assert_eq!((broker.run(&broker.relay())[0], db.count("idem_held")), (0, 3));
+
+    if db.server() == Server::Postgres {
+        assert_eq!(kind(admin.discard_message(&id)), ErrorKind::DiscardInSnapshot);
+        admin.step(Control::Commit);
+        admin.step(Control::Begin);
+    }
+    assert!(admin.discard_message(&id).unwrap());
+    admin.step(Control::Commit);
+    assert_eq!((broker.run(&broker.relay())[0], broker.of_key(1), pending(db)), (2, vec![2, 3], 0));
+}
+
+fn a_crashed_message_does_not_wait_for_other_stores(db: &Db) {
+    let broker = Broker::open(db);
+    if Db::role().is_some() {
+        broker.run(&broker.relay_with(|_| abort()));
+        return;
+    }
+    let conn = &mut *db.connect();
+    send(conn, 1, -1);
+    assert!(!db.child("relay").status.success());
+    db.sql("UPDATE idem_leases SET expires_at = 0 WHERE relay > 0");
+
+    // This store has its turn first, and its backlog lasts until the crashed message has arrived.
+    let busy = Store::new().table("busy");
+    conn.install_outbox_in(&busy).unwrap();
+    let producer = Mutex::new(db.connect());
+    let stores = [busy.clone(), store()];
+    let accepted = broker.accepted.clone();
+    conn.send_message(&busy, Message::new("topic", &0)).unwrap();
+    let relay = broker.relay_with(move |payload| {
+        let has_arrived = accepted.lock().unwrap().iter().any(|message| message.key().is_some());
+        if (0..100).contains(&payload) && !has_arrived {
+            producer.lock().unwrap().send_message(&busy, Message::new("topic", &(payload + 1))).unwrap();
+            std::thread::sleep(Duration::from_millis(3));
+        }
+        Ok(())
+    });
+    broker.run(&relay.stores(move || stores.to_vec()));
+    assert_eq!((broker.of_key(1), pending(db)), (vec![-1], 0));
+    assert!(broker.accepted().len() < 100);
 }
 
 fn a_reason_is_kept_in_any_encoding(db: &Db) {

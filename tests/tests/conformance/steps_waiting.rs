@@ -12,7 +12,7 @@ use idem_diesel::{Completer, ErrorKind, Identity, Isolation};
 use serde_json::{Value, json};
 
 use crate::harness::{AnyPool, Control, Db, Server, kind, pay, spawn, store, until};
-use crate::shop::{AnySteps, Failure, PAID, Receipt, Shop, Step, books, idem, open_rows, write};
+use crate::shop::{AnySteps, Failure, PAID, Receipt, Shop, Step, books, fail_at, idem, open_rows, write};
 
 cases! {
     a_signal_counts_before_the_run_before_the_wait_and_during_it,
@@ -31,6 +31,7 @@ cases! {
     a_spawned_completer_hears_of_a_signal_and_a_deadline_at_once: Native,
     a_providers_retry_after_sets_the_next_attempt: Native,
     a_long_retry_after_ends_before_its_call_expires: Native,
+    a_long_pause_of_the_completer_ends_before_its_call_expires: Native,
     a_wait_that_was_removed_is_skipped: Native,
     a_signal_past_a_limit_writes_nothing: Native,
     signals_expire_and_are_erased: Native,
@@ -367,6 +368,17 @@ fn a_providers_retry_after_sets_the_next_attempt(db: &Db) {
         assert_eq!(shop.complete(&completer)[1..], [0, 0]);
     }
     assert_eq!(throttled(&shop, 1, 500), Ok(Replayed(500)));
+}
+
+fn a_long_pause_of_the_completer_ends_before_its_call_expires(db: &Db) {
+    let shop = Shop::open(db);
+    shop.leave_open(1);
+    let failing = shop.completer_with(|shop, order, cents| {
+        shop.checkout_with(order, cents, &fail_at("before the provider", Failure::Timeout))
+    });
+    assert_eq!(shop.complete(&failing.backoff(DAY, DAY)), [0, 1, 0]);
+    db.connect().age_runs(DAY / 32).unwrap();
+    assert_eq!((shop.complete(&shop.completer()), books(db, 1)), ([1, 0, 0], PAID));
 }
 
 fn a_long_retry_after_ends_before_its_call_expires(db: &Db) {

@@ -161,7 +161,7 @@ pub const SHARDED: &[&str] = &[
     "sharding::",
     "steps_waiting::a_",
     "steps_waiting::signals_expire",
-    "stored::third::",
+    "stored::third::tenants",
 ];
 
 pub const CORE: &[&str] = &[

@@ -11,11 +11,12 @@ use serde_json::json;
 
 use super::{CENTURY, drop_tables, keyring};
 use crate::broker::{Broker, pending};
-use crate::harness::{Db, Server, layout, store};
+use crate::harness::{Db, Server, store};
 use crate::shop::{PAID, Receipt, Shop, books, idem};
 
 cases! {
     waits_markers_and_queues_open_whole: Native,
+    tenants_open_whole: Tenants,
 }
 
 /// Each store has its own orders, which count from this number.
@@ -73,17 +74,25 @@ fn write_all(db: &Db) {
 }
 
 fn waits_markers_and_queues_open_whole(db: &Db) {
-    write_all(db);
-    open_all(db);
-
-    drop_tables(db, &["charges", "effects"]);
-    db.sql(match db.server() {
-        Server::Postgres if layout().has_tenants() => include_str!("third/tenants.sql"),
+    let dump = match db.server() {
         Server::Postgres => include_str!("third/postgres.sql"),
         Server::Sqlite => include_str!("third/sqlite.sql"),
         Server::Mariadb => include_str!("third/mariadb.sql"),
         Server::Mysql => include_str!("third/mysql.sql"),
-    });
+    };
+    open_new_and_restored(db, dump);
+}
+
+fn tenants_open_whole(db: &Db) {
+    open_new_and_restored(db, include_str!("third/tenants.sql"));
+}
+
+fn open_new_and_restored(db: &Db, dump: &str) {
+    write_all(db);
+    open_all(db);
+
+    drop_tables(db, &["charges", "effects"]);
+    db.sql(dump);
     db.connect().install_all().unwrap();
     open_all(db);
 }
