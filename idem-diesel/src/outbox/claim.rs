@@ -1,7 +1,8 @@
 //! What a relay takes in one turn. `claim_held.rs` and `claim_sent.rs` offer it the lanes of each table.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
 
 use super::delivery::Envelope;
 use super::destination::Ids;

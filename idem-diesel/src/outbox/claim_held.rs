@@ -1,6 +1,8 @@
 //! Claiming held lanes: lanes that are due, and lanes in the queues of destinations that are due.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
 
 use super::claim::{Admission, Claiming};
 use super::destination::Line;

@@ -1,7 +1,9 @@
 //! Claiming from the front of the outbox, and moving what cannot go on out of the way.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::claim::{Admission, Claiming};
 use super::delivery::Content;

@@ -59,8 +59,10 @@ impl Delivery {
         let is_clear = content.version == VERSION && !store.encrypts_outbox;
         let payload =
             if is_clear { Ok(stored) } else { store.encryption.decrypt(content.version, place, stored) };
-        let headers =
-            value::decode(&content.headers.take().unwrap_or_default(), ErrorKind::RecordUndecodable);
+        let headers = match &*content.headers.take().unwrap_or_default() {
+            b"{}" => Ok(BTreeMap::new()),
+            json => value::decode(json, ErrorKind::RecordUndecodable),
+        };
         let unreadable = payload.as_ref().err().or(headers.as_ref().err()).cloned().map(Error::of);
         let mut headers: BTreeMap<String, String> = headers.unwrap_or_default();
         let destination = headers.remove(destination::HEADER);

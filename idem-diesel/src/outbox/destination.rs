@@ -1,7 +1,8 @@
 //! A message's destination: how it is stored, and how a held lane waits in its queue.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use idem_core::address::short_hash;
 use idem_core::cause::{Cause, ErrorKind};
 use idem_core::value;

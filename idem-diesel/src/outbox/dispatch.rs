@@ -3,9 +3,11 @@
 //! Destinations take turns. A send that takes unusually long is *stalled*: it gives its place among the senders to another,
 //! up to a bound. After a lease it is given up.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
 
 use super::delivery::Delivery;
 use super::health::{Health, blend};
@@ -75,15 +77,15 @@ impl Dispatch {
         Self {
             limits,
             max_stalled: 4 * limits.concurrency,
-            destinations: HashMap::new(),
-            active: HashSet::new(),
+            destinations: HashMap::default(),
+            active: HashSet::default(),
             ready: VecDeque::new(),
             calls: BTreeMap::new(),
             next_ticket: 0,
             stalled: 0,
             senders: 0,
             typical_time: Duration::ZERO,
-            ended: HashMap::new(),
+            ended: HashMap::default(),
             unrung: Vec::new(),
             pruned_at: None,
         }
@@ -228,7 +230,8 @@ impl Dispatch {
     /// The room for a store's claim.
     pub(super) fn room(&self, store: u64) -> Room {
         let Limits { concurrency, batch_size, per_send, .. } = self.limits;
-        let mut room = Room { messages: batch_size, bytes: MAX_BYTES, batch_size, shares: HashMap::new() };
+        let mut room =
+            Room { messages: batch_size, bytes: MAX_BYTES, batch_size, shares: HashMap::default() };
         let mut all_messages = 0;
         for (key, destination) in self.active.iter().filter_map(|key| self.destinations.get_key_value(key)) {
             let Destination { health, queue, messages, bytes, .. } = destination;

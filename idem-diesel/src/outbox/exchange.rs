@@ -1,7 +1,8 @@
 //! A relay's transaction: under the lock, it writes down what has been sent, claims more, and renews its lease.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::claim::Claiming;
 use super::claim_held::Crashed;

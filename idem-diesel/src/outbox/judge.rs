@@ -1,8 +1,8 @@
 //! Decides what each ended lane means for its messages and their destinations. No database is involved.
 
-use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use idem_core::retry::Attempts;
 
 use super::dispatch::Dispatch;
@@ -82,7 +82,7 @@ pub(super) struct GivenUp {
 
 impl Judge {
     pub(super) fn new(store: u64, limits: Attempts, tries_again: bool) -> Self {
-        Self { store, limits, failing: HashMap::new(), given_up: (!tries_again).then(GivenUp::default) }
+        Self { store, limits, failing: HashMap::default(), given_up: (!tries_again).then(GivenUp::default) }
     }
 
     pub(super) fn judge(

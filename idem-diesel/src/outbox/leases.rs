@@ -6,10 +6,10 @@
 //! A lease's row is keyed by its end time. So a relay reads only recent leases, however many deleted rows an old snapshot
 //! keeps.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use diesel::result::DatabaseErrorKind;
+use foldhash::HashSet;
 use idem_core::ErrorKind;
 
 use super::tables::{POSTGRES, RELAYS, count};

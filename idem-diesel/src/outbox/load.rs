@@ -1,6 +1,6 @@
 //! The sizes and the contents of messages, a bounded number of bytes at a time.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::delivery::{Content, Delivery, Envelope};
 use super::lane::{Claim, Lane, Origin};

@@ -1,6 +1,8 @@
 //! The destinations that fail, or for which held lanes wait. A turn changes them in memory, and then writes them together.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 
 use super::tables::{RELAYS, count, groups};
 use crate::driver::fragment::Cell;
@@ -40,7 +42,7 @@ pub(super) struct Queues {
 
 impl Queues {
     pub(super) fn new(is_table_empty: bool) -> Self {
-        Self { known: HashMap::new(), changed: BTreeSet::new(), is_table_empty }
+        Self { known: HashMap::default(), changed: BTreeSet::new(), is_table_empty }
     }
 
     /// Reads the rows of these destinations. Call it before passing an id to any other method.

@@ -1,10 +1,10 @@
 //! A relay's turn on one store. Sending goes on meanwhile.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use idem_core::random;
 
 use super::claim_sent::MAX_STANDSTILL;
@@ -125,7 +125,7 @@ impl Relaying {
             origin,
             // The fallback is safe: relays that share an id only send more duplicates.
             id: random::positive().unwrap_or(1),
-            in_flight: HashMap::new(),
+            in_flight: HashMap::default(),
             is_sending_alone: false,
             may_have_lease: false,
             unsettled: Unsettled::default(),

@@ -1,6 +1,6 @@
 //! How much more a relay can take, and how keys and destinations share that.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 /// The most bytes of messages that a relay holds. The last message may exceed it, so that a large one is taken too.
 pub(super) const MAX_BYTES: i64 = 16 << 20;
@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn each_destination_leaves_as_many_bytes_as_it_takes() {
-        let mut room = Room { messages: 1000, bytes: MAX_BYTES, batch_size: 1000, shares: HashMap::new() };
+        let mut room =
+            Room { messages: 1000, bytes: MAX_BYTES, batch_size: 1000, shares: HashMap::default() };
         let taken = [1, 2, 3].map(|destination| {
             (0..100)
                 .take_while(|_| {

@@ -1,8 +1,8 @@
 //! Writing down what has become of the lanes that a relay has sent. Doing it twice does no harm.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use idem_core::new_record::capped_micros;
 
 use super::destination::{FIRST_PLACE, Line};
@@ -42,7 +42,7 @@ impl Locked<'_, '_> {
     async fn schedule_undelivered(&mut self, lanes: &[Judged]) -> Result<(), Error> {
         let mut from_outbox = Vec::new();
         // A lane that was given back unsent has `None` as its schedule.
-        let mut maybe_held = HashMap::new();
+        let mut maybe_held = HashMap::default();
         for Judged { lane, retry } in lanes {
             let Some(message) = &lane.next else { continue };
             let schedule = retry.map(|(attempts, retry)| Schedule {

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use idem_core::ErrorKind;
 use idem_core::retry::Attempts;
 
 use super::due::{self, DueRun, Owned};
 use super::functions::Function;
 use super::handover::Stage;
 use super::job::{Job, Jobs, Place};
+use super::observe;
 use super::overdue::Lookout;
 use super::release::Release;
 use super::rows::ParkReason;
-use super::{observe, waits};
+use super::waits::{self, Woken};
 use crate::context::within;
 use crate::driver::interface::BoxFuture;
 use crate::error::Error;
@@ -103,9 +103,7 @@ impl Work for Completing {
             let mut result = self.end_jobs(pool, counts).await;
             let mut started = Started::default();
             if may_start && result.is_ok() {
-                // A failure to wake some runs must not keep the others from being resumed.
-                let woken = self.wake_runs(pool).await.map(|woken| started = woken);
-                result = self.start_jobs(pool, counts, &mut started).await.and(woken);
+                result = self.start_jobs(pool, counts, &mut started).await;
                 let is_known = |operation: &str| self.shared.function(operation).is_some();
                 self.lookout.look(pool, &self.assignment, &is_known).await;
             }
@@ -120,32 +118,6 @@ impl Completing {
         let table = assignment.store.valid_table().ok().filter(|_| assignment.is_spawned);
         let watch = table.map(|table| Watch::start(Self::WORKER, table, assignment.alarm.clone()));
         Self { assignment, shared, jobs: Vec::new(), lookout: Lookout::default(), watch }
-    }
-
-    /// Makes the runs due whose signals have come.
-    async fn wake_runs(&self, pool: &dyn DynPool) -> Result<Started, Error> {
-        let store = &self.assignment.store;
-        let table = store.valid_table()?;
-        let busy_timeout = store.limits().busy_timeout;
-        let woken = pool.with(|mut tx, _| {
-            Box::pin(async move {
-                let wakes =
-                    &match tx.run_alone(busy_timeout, |tx, _| Box::pin(waits::read_wakes(tx, table))).await {
-                        // A program whose runs never wait need not have the table.
-                        Err(error) if error.kind() == ErrorKind::NotInstalled => Vec::new(),
-                        wakes => wakes?,
-                    };
-                tx.end_implicit().await?;
-                let has_more = !wakes.is_empty()
-                    && tx
-                        .run_repeatable(table, busy_timeout, |tx, _| Box::pin(waits::wake(tx, table, wakes)))
-                        .await?;
-                Ok((wakes.len(), has_more))
-            })
-        });
-        let (found, has_more) = woken.await?;
-        let after_write = self.watch.as_ref().and_then(|watch| watch.pause(found));
-        Ok(Started { next: if has_more { Some(Duration::ZERO) } else { after_write }, has_more })
     }
 
     async fn end_jobs(&mut self, pool: &dyn DynPool, counts: &mut Completed) -> Result<(), Error> {
@@ -207,13 +179,26 @@ impl Completing {
         started: &mut Started,
     ) -> Result<(), Error> {
         let shared = self.shared.clone();
-        let due = self.find_due(pool, &shared.functions).await?;
-        let (chosen, is_alone) = self.choose(&due, started);
         let store = &self.assignment.store.clone();
         let table = store.valid_table()?;
+        let limit = 2 * shared.limits.concurrency + self.jobs.len();
+        let within = shared.interval.saturating_mul(60).min(HORIZON).max(shared.interval);
+        let functions = &shared.functions;
+        let look = pool.with(|mut tx, _| {
+            Box::pin(async move {
+                // A failure to wake some runs must not keep the others from being resumed.
+                let woken = waits::wake_runs(&mut tx, store).await;
+                Ok((woken, due::find(&mut tx, store, functions, within, limit).await?))
+            })
+        });
+        let (woken, due) = look.await?;
+        let mut result = woken.map(|Woken { wakes, has_more }| {
+            let after_write = self.watch.as_ref().and_then(|watch| watch.pause(wakes));
+            *started = Started { next: if has_more { Some(Duration::ZERO) } else { after_write }, has_more };
+        });
+        let (chosen, is_alone) = self.choose(&due, started);
         // On Citus, a transaction with several tenants would commit in two phases.
         let together = if table.colocated_with().is_some() { 1 } else { TAKEN_TOGETHER };
-        let mut result = Ok(());
         for runs in chosen.chunks(together) {
             let attempts = shared.limits.attempts;
             let take = pool.with(|mut tx, _| {
@@ -226,11 +211,18 @@ impl Completing {
                 })
             });
             let owned = take.await?;
-            // A caller's retry may have a run's lock for a moment.
-            started.look_within(if owned.is_empty() { PAUSE_WITHOUT_PLACE } else { Duration::ZERO });
-            started.has_more |= !owned.is_empty();
+            if owned.len() < runs.len() {
+                // A caller's retry may have a run's lock for a moment.
+                started.look_within(PAUSE_WITHOUT_PLACE);
+            }
+            let jobs = self.jobs.len() + owned.len();
             for owned in owned {
                 result = result.and(self.start_job(pool, owned, is_alone, counts).await);
+            }
+            // A run that was parked at once has left its place to another.
+            if self.jobs.len() < jobs {
+                started.look_within(Duration::ZERO);
+                started.has_more = true;
             }
         }
         result
@@ -265,34 +257,6 @@ impl Completing {
             }
         }
         (chosen, has_lone_run)
-    }
-
-    async fn find_due<'f>(
-        &self,
-        pool: &dyn DynPool,
-        functions: &'f [Function],
-    ) -> Result<Vec<(&'f Function, DueRun)>, Error> {
-        let store = &self.assignment.store;
-        let table = store.valid_table()?;
-        let limit = 2 * self.shared.limits.concurrency + self.jobs.len();
-        let within = self.shared.interval.saturating_mul(60).min(HORIZON).max(self.shared.interval);
-        let queries: &Vec<_> =
-            &functions.iter().map(|function| due::query(table, &function.operation, within, limit)).collect();
-        let find = pool.with(|mut tx, _| {
-            Box::pin(async move {
-                let busy_timeout = store.limits().busy_timeout;
-                let answers = tx
-                    .run_alone(busy_timeout, |tx, _| Box::pin(tx.run_all(Vec::new(), queries.clone())))
-                    .await?;
-                tx.end_implicit().await.map(|()| answers)
-            })
-        });
-        let mut found = Vec::new();
-        for (function, rows) in functions.iter().zip(find.await?) {
-            found.extend(rows.all::<DueRun>()?.into_iter().map(|due| (function, due)));
-        }
-        found.sort_by_key(|(_, due)| due.until_due);
-        Ok(found)
     }
 
     async fn start_job(

@@ -7,13 +7,13 @@ use idem_core::new_record::capped_micros;
 use idem_core::random;
 use idem_core::retry::Attempts;
 
+use super::functions::Function;
 use super::handover::Handover;
 use super::rows::{RunRow, StepRow};
 use super::tables::SHARED;
 use super::take::{self, Takeover};
 use super::writes::Ownership;
 use crate::driver::statement::Statement;
-use crate::driver::table::Table;
 use crate::error::Error;
 use crate::keys::params::RunKey;
 use crate::keys::records;
@@ -31,12 +31,31 @@ row! {
     }
 }
 
+/// The runs that are due `within` this time, the earliest first. Each function gets about `limit` of them.
+///
 /// Each operation has its own range of an index, so parked runs and those of other operations cost nothing.
-pub(super) fn query<'a>(table: &Table, operation: &'a str, within: Duration, limit: usize) -> Statement<'a> {
-    Statement::on(table, const { SHARED.get("due") })
-        .text("operation", operation)
+pub(super) async fn find<'f>(
+    tx: &mut Transaction<'_>,
+    store: &Store,
+    functions: &'f [Function],
+    within: Duration,
+    limit: usize,
+) -> Result<Vec<(&'f Function, DueRun)>, Error> {
+    let query = Statement::on(store.valid_table()?, const { SHARED.get("due") })
         .int("within", capped_micros(within))
-        .rough_limit("limit", limit)
+        .rough_limit("limit", limit);
+    let queries: &Vec<_> =
+        &functions.iter().map(|function| query.clone().text("operation", &*function.operation)).collect();
+    let answers = tx
+        .run_alone(store.limits().busy_timeout, |tx, _| Box::pin(tx.run_all(Vec::new(), queries.clone())))
+        .await?;
+    tx.end_implicit().await?;
+    let mut found = Vec::new();
+    for (function, rows) in functions.iter().zip(answers) {
+        found.extend(rows.all::<DueRun>()?.into_iter().map(|due| (function, due)));
+    }
+    found.sort_by_key(|(_, due)| due.until_due);
+    Ok(found)
 }
 
 /// A run that the completer now owns.

@@ -9,6 +9,7 @@ use idem_core::{canonical, random, value};
 use serde::Serialize;
 
 use super::tables::WAITS;
+use crate::admin::counts::load_alone;
 use crate::backend::Backend;
 use crate::driver::fragment::Among;
 use crate::driver::statement::Statement;
@@ -16,6 +17,7 @@ use crate::driver::table::Table;
 use crate::error::Error;
 use crate::keys::params::RunKey;
 use crate::keys::rows::row;
+use crate::store::Store;
 use crate::transaction::state::Transaction;
 
 /// The worker that reads the wakes.
@@ -142,7 +144,7 @@ pub(super) async fn is_signalled(
 }
 
 row! {
-    pub(super) struct Wake {
+    struct Wake {
         id: i64,
         signal: String,
     }
@@ -156,12 +158,29 @@ row! {
     }
 }
 
-pub(super) async fn read_wakes(tx: &mut Transaction<'_>, table: &Table) -> Result<Vec<Wake>, Error> {
-    tx.load(Statement::on(table, const { WAITS.get("wakes") }).rough_limit("limit", PAGE)).await
+/// What a completer's look at the wakes has found.
+pub(super) struct Woken {
+    pub(super) wakes: usize,
+    pub(super) has_more: bool,
 }
 
-/// Makes the runs due whose signals have come, and marks the late ones. Returns whether more may be left.
-pub(super) async fn wake(tx: &mut Transaction<'_>, table: &Table, wakes: &[Wake]) -> Result<bool, Error> {
+/// Makes the runs due whose signals have come, and marks the late ones.
+pub(super) async fn wake_runs(tx: &mut Transaction<'_>, store: &Store) -> Result<Woken, Error> {
+    let table = store.valid_table()?;
+    let query = Statement::on(table, const { WAITS.get("wakes") }).rough_limit("limit", PAGE);
+    let wakes: &Vec<Wake> = &match load_alone(tx, store, query).await {
+        // A program whose runs never wait need not have the table.
+        Err(error) if error.kind() == ErrorKind::NotInstalled => Vec::new(),
+        wakes => wakes?,
+    };
+    let busy_timeout = store.limits().busy_timeout;
+    let has_more = !wakes.is_empty()
+        && tx.run_repeatable(table, busy_timeout, |tx, _| Box::pin(wake(tx, table, wakes))).await?;
+    Ok(Woken { wakes: wakes.len(), has_more })
+}
+
+/// Returns whether more may be left.
+async fn wake(tx: &mut Transaction<'_>, table: &Table, wakes: &[Wake]) -> Result<bool, Error> {
     let backend = tx.backend();
     let has_arrays = tx.is_one_postgres(table).await?;
     let query =

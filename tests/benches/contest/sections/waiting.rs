@@ -27,6 +27,8 @@ const LANES: [&str; 3] = ["idem", "durare", "temporal"];
 const CLIENTS: u32 = 64;
 /// Clients, and payments for each.
 const WARM_UP: [u32; 2] = [16, 40];
+/// Between going to sleep and the signals. It is not counted.
+const PAUSE: Duration = Duration::from_millis(20);
 /// As each peer's.
 const POOL_SIZE: usize = 10;
 
@@ -111,14 +113,31 @@ impl Shop {
         Ok(woken.await?.saturating_duration_since(committed))
     }
 
-    async fn pay_many(&self, clients: u32, each: u32) -> Result<()> {
-        let client = async || {
-            for _ in 0..each {
-                self.pay().await?;
+    /// The time until all runs are asleep, plus the time from the first signal until all have ended.
+    async fn pay_many(&self, clients: u32, each: u32) -> Result<Duration> {
+        let orders: Vec<Vec<_>> = (0..clients).map(|_| (0..each).map(|_| Order::fresh()).collect()).collect();
+        let started = Instant::now();
+        let begin = async |orders: &Vec<Order>| {
+            for order in orders {
+                self.begin(order).await?;
             }
             anyhow::Ok(())
         };
-        try_join_all((0..clients).map(|_| client())).await.map(drop)
+        try_join_all(orders.iter().map(begin)).await?;
+        let until_asleep = started.elapsed();
+        tokio::time::sleep(PAUSE).await;
+
+        let signalled = Instant::now();
+        let end = async |orders: &Vec<Order>| {
+            for order in orders {
+                let ended = self.listeners.listen(idem_diesel::canonical_form(&order.key)?);
+                self.signal(order).await?;
+                ended.await?;
+            }
+            anyhow::Ok(())
+        };
+        try_join_all(orders.iter().map(end)).await?;
+        Ok(until_asleep + signalled.elapsed())
     }
 }
 
@@ -167,7 +186,7 @@ pub fn measure(plan: &Plan, row: &Row) -> Result<()> {
             runs += clients * each;
             let time = match lane.checked_sub(1) {
                 Some(peer) => peers[peer].pay_many(clients, each)?,
-                None => timed(|| executor.finish(shop.pay_many(clients, each)))?.0,
+                None => executor.finish(shop.pay_many(clients, each))?,
             };
             Ok(time / (clients * each))
         })?;
