@@ -52,6 +52,8 @@ mod send;
 mod senders;
 mod settle;
 pub(crate) mod tables;
+#[cfg(test)]
+mod tests;
 mod undelivered;
 
 pub use self::delivery::Delivery;

@@ -85,4 +85,21 @@ mod tests {
         assert_eq!(taken, [Some(7), Some(3), Some(1)]);
         assert!(room.fits(4, 249, 0) && !room.fits(4, 250, 0) && !room.fits(4, 1, MAX_LANE_BYTES));
     }
+
+    #[test]
+    fn a_slow_destination_gets_few_and_short_lanes() {
+        let mut room = Room { messages: 3, bytes: MAX_BYTES, batch_size: 1000, shares: HashMap::default() };
+        room.shares.insert(1, Share { lanes: Some(1), ..Share::default() });
+        room.shares.insert(2, Share { lanes: Some(0), is_blocked: true, bytes: 0 });
+        assert!(room.fits(1, 0, 0) && !room.fits(2, 1, 0));
+        room.take(1, 1, true);
+        assert_eq!(
+            [0, 1, 3, 4, 5].map(|messages| room.fits(1, messages, 0)),
+            [false, true, true, false, false]
+        );
+        room.take(1, 1, false);
+        assert!(!room.is_full() && Room { bytes: 0, ..room.clone() }.is_full());
+        room.take(1, 1, false);
+        assert!(room.is_full() && !room.fits(3, 0, 0));
+    }
 }
