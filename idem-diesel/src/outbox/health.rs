@@ -117,6 +117,13 @@ mod tests {
     }
 
     #[test]
+    fn a_new_time_counts_an_eighth() {
+        let blended =
+            [0, 16].map(|typical| blend(Duration::from_secs(typical), Duration::from_secs(8)).as_secs());
+        assert_eq!(blended, [8, 15]);
+    }
+
+    #[test]
     fn a_send_that_is_about_to_end_can_still_open_it() {
         let mut health = Health::default();
         health.note_start();

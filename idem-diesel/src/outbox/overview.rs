@@ -13,6 +13,7 @@ use crate::transaction::state::Transaction;
 
 row! {
     /// Times are the database's, in microseconds since 1970.
+    #[derive(Default)]
     pub(super) struct Overview {
         now: i64,
         /// No message was looked for before this position.
@@ -71,5 +72,17 @@ impl Overview {
             .chain(self.oldest_held)
             .min()
             .map(|at| duration(self.now.saturating_sub(at)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_time_that_is_still_to_come_is_waited_for() {
+        let overview = Overview { now: 100, ..Overview::default() };
+        assert_eq!(overview.until_first([99, 100, FIRST_PLACE].into_iter()), None);
+        assert_eq!(overview.until_first([99, 109, 107].into_iter()), Some(Duration::from_micros(7)));
     }
 }

@@ -164,3 +164,44 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Declared> {
 pub(crate) fn check_all() -> Result<(), Cause> {
     all().find_map(Declared::clash).cloned().map_or(Ok(()), Err)
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) const PAY: Declaration = Declaration {
+        module: "shop::orders",
+        function: "pay",
+        location: "orders.rs:7",
+        name: None,
+        signature: "",
+        steps: None,
+        gives_downstream_keys: false,
+        is_copied: false,
+    };
+
+    #[test]
+    fn default_names_clash_within_a_crate_or_a_doctest() {
+        let copied = || Declaration { is_copied: true, ..PAY };
+        let within = |module| Declaration { module, ..PAY };
+        for (ours, theirs, clashes) in [
+            (PAY, PAY, true),
+            (PAY, within("r#shop::carts"), true),
+            (PAY, within("bank::orders"), false),
+            (PAY, Declaration { function: "ship", ..PAY }, false),
+            (PAY, Declaration { name: Some("pay"), ..PAY }, false),
+            (copied(), PAY, false),
+            (copied(), within("shop::carts"), true),
+            (within("shop::__doctest_1"), within("shop::__doctest_2"), false),
+            (within("shop::__doctest_1"), within("shop::__doctest_1::inner"), true),
+        ] {
+            let [ours, theirs] = [ours, theirs].map(Declared::new);
+            assert_eq!(
+                (ours.clashes_with(&theirs), ours.clashes_with(&ours)),
+                (clashes, false),
+                "{ours:?} {theirs:?}"
+            );
+        }
+        assert_eq!(Declared::new(PAY).describe(), "`shop::orders::pay` at orders.rs:7");
+    }
+}

@@ -17,7 +17,7 @@ static RECENT_KEYS: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; 1 << 14
 /// For each operation, the share of its latest calls that were replays, out of 255. This covers other nodes' keys.
 static REPLAY_SHARES: [AtomicU8; 1 << 10] = [const { AtomicU8::new(0) }; 1 << 10];
 
-#[derive(PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum Guess {
     Replay,
     /// The operation's last ten or so unfamiliar keys were all new.
@@ -64,4 +64,34 @@ fn hash_of(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use idem_core::record::FoundRecord;
+
+    use super::*;
+
+    #[test]
+    fn a_guess_follows_its_key_and_the_share_of_replays_among_other_keys() {
+        let address =
+            |key: u8| Address { scope: "7".into(), operation: "guessed".into(), key: key.to_string() };
+        let found = FoundRecord {
+            version: 1,
+            kind: "done".into(),
+            fingerprint: None,
+            response: Vec::new(),
+            time_left: None,
+            created_at: 0,
+        };
+        let replay = Claim::Lost(Obstacle::Record(found));
+        note(&address(1), &Claim::Won);
+        note(&address(1), &replay);
+        assert_eq!([guess(&address(1)), guess(&address(0))], [Guess::Replay, Guess::New]);
+        let guesses = [2, 3, 4].map(|key| {
+            note(&address(key), &replay);
+            guess(&address(0))
+        });
+        assert_eq!(guesses, [Guess::Either, Guess::Either, Guess::Replay]);
+    }
 }

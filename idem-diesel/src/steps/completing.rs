@@ -215,14 +215,8 @@ impl Completing {
                 // A caller's retry may have a run's lock for a moment.
                 started.look_within(PAUSE_WITHOUT_PLACE);
             }
-            let jobs = self.jobs.len() + owned.len();
             for owned in owned {
                 result = result.and(self.start_job(pool, owned, is_alone, counts).await);
-            }
-            // A run that was parked at once has left its place to another.
-            if self.jobs.len() < jobs {
-                started.look_within(Duration::ZERO);
-                started.has_more = true;
             }
         }
         result

@@ -133,3 +133,70 @@ pub(super) fn warn_unless_resumed(name: &Name) {
         ));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::name::tests::PAY;
+    use crate::protocol::name::{Declaration, Declared, Registered};
+    use crate::states::Resume;
+
+    const fn with_steps(name: &'static str, resume: Option<Resume>) -> Declared {
+        let steps =
+            StepsDeclaration { stored_arguments: Some(2), resume, blocks: true, needs_runtime: false };
+        Declared::new(Declaration { name: Some(name), steps: Some(steps), ..PAY })
+    }
+
+    const RESUME: Resume = |_, _| Ok(None);
+    static FREE: Declared = with_steps("free", Some(RESUME));
+    static METHOD: Declared = with_steps("method", None);
+    static TWIN: Declared = with_steps("twin", Some(RESUME));
+    static OTHER_TWIN: Declared = with_steps("twin", None);
+    inventory::submit!(Registered(&FREE));
+    inventory::submit!(Registered(&METHOD));
+    inventory::submit!(Registered(&TWIN));
+    inventory::submit!(Registered(&OTHER_TWIN));
+
+    fn functions(given: &[(&str, usize)], elsewhere: &[&str]) -> Functions {
+        let elsewhere = elsewhere.iter().map(ToString::to_string).collect();
+        let mut functions = Functions { given: Vec::new(), states: Some(States::default()), elsewhere };
+        for &(operation, arguments) in given {
+            functions.add(
+                Function { operation: operation.into(), mode: Mode::Sync, call: Arc::new(|_| None) },
+                arguments,
+            );
+        }
+        functions
+    }
+
+    #[test]
+    fn each_function_must_be_found_given_or_resumed_elsewhere() {
+        assert_eq!(functions(&[("method", 2)], &["twin"]).check(), Ok(()));
+        let problem = |given, elsewhere| functions(given, elsewhere).check().unwrap_err();
+        assert!(
+            problem(&[("method", 1)], &["twin"])
+                .contains("stores 2 arguments, and the tuple of `resume` has 1")
+        );
+        assert!(problem(&[("metod", 2)], &["twin"]).contains(r#""method": idem cannot call a method"#));
+        assert!(
+            functions(&[], &[])
+                .find("twin", TWIN.steps().unwrap())
+                .is_err_and(|why| why.contains("two functions"))
+        );
+    }
+
+    #[test]
+    fn a_function_is_resumed_once_and_not_if_that_is_done_elsewhere() {
+        let resumed = |given, elsewhere| {
+            let functions = functions(given, elsewhere);
+            let all = functions.start();
+            assert!(
+                all.iter().all(|function| function.mode == Mode::Sync)
+                    && all.is_empty() == functions.is_empty()
+            );
+            all.into_iter().map(|function| function.operation).collect::<Vec<_>>().join(" ")
+        };
+        let resumed = [resumed(&[("method", 2)], &[]), resumed(&[("free", 2)], &[]), resumed(&[], &["free"])];
+        assert_eq!(resumed, ["method free", "free", ""]);
+    }
+}

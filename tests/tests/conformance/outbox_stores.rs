@@ -10,6 +10,7 @@ use crate::shop::Shop;
 cases! {
     a_message_goes_to_the_store_of_its_call,
     a_message_goes_to_the_store_of_its_run,
+    a_message_between_steps_goes_to_the_store_of_its_run: Native,
     a_message_on_a_joined_pool_goes_to_the_store_of_its_call: Joined,
 }
 
@@ -51,6 +52,12 @@ fn a_message_goes_to_the_store_of_its_run(db: &Db) {
         steps.transaction("second", &|conn| Ok(helper(conn)?.into_inner()))
     });
     assert_eq!((receipt.is_ok(), sent(db)), (true, [0, 2]));
+}
+
+fn a_message_between_steps_goes_to_the_store_of_its_run(db: &Db) {
+    let shop = Shop { store: billing(db), ..Shop::open(db) };
+    let receipt = shop.run(1, 500, |_| Ok(helper(&mut *db.connect())?.into_inner()));
+    assert_eq!((receipt.is_ok(), sent(db)), (true, [0, 1]));
 }
 
 fn a_message_on_a_joined_pool_goes_to_the_store_of_its_call(db: &Db) {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::steps::{ParkReason, Run, StepKind};
-use idem_diesel::{Delivery, ErrorKind, Identity, Message, Relay, State, Undelivered};
+use idem_diesel::{Delivery, ErrorKind, Identity, Keyring, Message, Relay, State, Undelivered};
 use serde_json::json;
 
 use crate::broker::{Broker, pending};
@@ -21,6 +21,9 @@ cases! {
     a_run_that_is_given_up_keeps_its_steps_as_long_as_its_record,
     a_finished_run_keeps_its_steps_only_under_store_request,
     steps_past_the_limit_keep_only_their_names: Native,
+    a_store_without_the_secret_says_so_and_settles_nothing: Native,
+    only_a_call_can_get_another_answer: Native,
+    a_message_that_pauses_says_until_when: Native,
     runs_are_listed_and_counted_by_state,
     large_tables_are_paged_and_counted_at_a_bounded_cost: Native,
     messages_are_listed_and_counted_by_state,
@@ -350,4 +353,40 @@ fn a_destinations_messages_are_retried_or_discarded_together(db: &Db) {
         ([304, 0, 0, 0], vec![2, 4, 6], 0)
     );
     assert_eq!(conn.list_failing_destinations(None, 9).unwrap(), []);
+}
+
+fn a_store_without_the_secret_says_so_and_settles_nothing(db: &Db) {
+    let secret = store().encrypt(Keyring::new(&[7; 32]).unwrap()).encrypt_outbox();
+    let conn = &mut *db.connect();
+    Shop { store: secret.clone(), ..Shop::open(db) }.leave_open(1);
+    let id = only_run(db).id().to_owned();
+    let unreadable = |run: Option<Run>| run.unwrap().unreadable().map(idem_diesel::Error::kind);
+    assert_eq!(unreadable(conn.lookup_run(&id).unwrap()), Some(ErrorKind::SecretMissing));
+    assert_eq!(unreadable(conn.lookup_run_in(&secret, &id).unwrap()), None);
+    assert_eq!((kind(conn.give_up_run(&id)), db.count("idem_runs")), (ErrorKind::SecretMissing, 1));
+
+    Broker::open(db);
+    let id = conn.send_message(&secret, Message::new("topic", &1)).unwrap();
+    let message = conn.lookup_message(&id).unwrap().unwrap();
+    assert_eq!(message.unreadable().map(idem_diesel::Error::kind), Some(ErrorKind::SecretMissing));
+}
+
+fn only_a_call_can_get_another_answer(db: &Db) {
+    let shop = Shop::open(db);
+    shop.checkout_with(1, 500, &fail_at("after confirm", Failure::Timeout)).unwrap_err();
+    db.sql("UPDATE idem_runs SET due_at = NULL, parked = 'step_undecodable'");
+    assert_eq!(kind(db.connect().resolve_run(only_run(db).id(), &json!(1))), ErrorKind::NoOpenCall);
+}
+
+fn a_message_that_pauses_says_until_when(db: &Db) {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let broker = Broker::open(db);
+    let conn = &mut *db.connect();
+    let id = conn.send_message(&store(), Message::new("topic", &1)).unwrap();
+    let sent = conn.lookup_message(&id).unwrap().unwrap();
+    assert_eq!(sent.next_at(), Some(sent.message().created_at()));
+    broker.run(&broker.relay_with(|_| Err(Undelivered::refused("no").retry_after(HOUR))));
+    let next_at = conn.lookup_message(&id).unwrap().unwrap().next_at().unwrap();
+    assert!((HOUR..2 * HOUR).contains(&next_at.duration_since(sent.message().created_at()).unwrap()));
+    assert_eq!((conn.retry_destination("topic").unwrap(), broker.run(&broker.relay())[0]), (1, 1));
 }

@@ -1,13 +1,13 @@
 //! The completer, parking, changes to the code, and the operator's functions.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use idem_diesel::Outcome::{Executed, Replayed};
 use idem_diesel::steps::{ParkReason, StepKind};
 
-use crate::harness::{Db, Server, until};
+use crate::harness::{Control, Db, PATIENCE, Server, until};
 use crate::shop::{
     AnySteps, Books, Failure, PAID, Shop, Step, books, fail_at, idem, lapse_leases, open_rows, write,
 };
@@ -21,9 +21,15 @@ cases! {
     a_call_that_the_provider_has_forgotten_is_not_sent_again,
     a_calls_age_counts_from_its_own_request,
     a_retry_counts_as_an_attempt_only_after_a_crash,
+    a_recorded_step_forgives_earlier_crashes: Native,
+    an_error_between_steps_is_kept_for_operators: Native,
     an_operator_lists_resumes_and_gives_up,
     spawned_completers_share_the_runs_within_their_concurrency,
     a_completer_does_not_take_a_run_from_itself,
+    a_run_goes_alone_after_two_crashes_or_at_its_last_attempt: Native & Sync,
+    a_run_that_has_crashed_too_often_is_parked_and_makes_room: Native,
+    a_locked_run_is_taken_once_it_is_free: Native & ManyWriters,
+    a_completer_needs_no_table_of_wakes_and_reports_a_broken_one: Native,
 }
 
 fn reasons(db: &Db) -> Vec<ParkReason> {
@@ -193,10 +199,33 @@ fn a_retry_counts_as_an_attempt_only_after_a_crash(db: &Db) {
     db.sql("UPDATE idem_runs SET owner = 7, due_at = 0");
     assert_eq!(state(), (0, false));
     let receipt = shop.checkout_with(1, 500, &|moment| {
-        assert!(moment != "before the provider" || state() == (1, true));
+        assert!(
+            moment != "before the provider"
+                || (state() == (1, true) && db.count("idem_runs WHERE attempts = 1") == 1)
+        );
         Ok(())
     });
     assert_eq!(receipt, Ok(Executed(500)));
+}
+
+fn a_recorded_step_forgives_earlier_crashes(db: &Db) {
+    let shop = Shop::open(db);
+    shop.leave_open(1);
+    db.sql("UPDATE idem_runs SET owner = 7, due_at = 0, attempts = 5");
+    let receipt = shop.checkout_with(1, 500, &|moment| {
+        let attempts = if moment == "after confirm" { 1 } else { 6 };
+        assert!(
+            moment == "in confirm" || db.count(&format!("idem_runs WHERE attempts = {attempts}")) == 1,
+            "{moment}"
+        );
+        Ok(())
+    });
+    assert_eq!(receipt, Ok(Executed(500)));
+}
+
+fn an_error_between_steps_is_kept_for_operators(db: &Db) {
+    Shop::open(db).checkout_with(1, 500, &fail_at("after charge", Failure::Timeout)).unwrap_err();
+    assert_eq!(db.connect().list_runs(None, 1).unwrap()[0].last_error(), Some("Timeout"));
 }
 
 fn an_operator_lists_resumes_and_gives_up(db: &Db) {
@@ -284,4 +313,69 @@ fn a_completer_does_not_take_a_run_from_itself(db: &Db) {
     drop(first);
     stop();
     assert_eq!((books(db, 1), open_rows(db)), (PAID, 0));
+}
+
+fn a_run_goes_alone_after_two_crashes_or_at_its_last_attempt(db: &Db) {
+    let shop = Shop::open(db);
+    // Its place among three that are due, its owner and attempts, the completer's limit, and whether it goes alone.
+    for (place, owner, attempts, max_attempts, is_alone) in [
+        (0, "7", 2, 20, true),
+        (1, "7", 2, 20, true),
+        (1, "7", 1, 2, true),
+        (1, "7", 1, 3, false),
+        (1, "NULL", 5, 20, false),
+    ] {
+        db.connect().erase_scope("shop").unwrap();
+        for order in 0..3 {
+            shop.leave_open(order);
+            db.sql(&format!("UPDATE idem_runs SET due_at = {order} WHERE idem_key = '{order}'"));
+        }
+        db.sql(&format!(
+            "UPDATE idem_runs SET owner = {owner}, attempts = {attempts} WHERE idem_key = '{place}'"
+        ));
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let noted = events.clone();
+        let completer = shop.completer_with(move |shop, order, cents| {
+            noted.lock().unwrap().push(order);
+            until("all had begun", || is_alone || noted.lock().unwrap().len() >= 3);
+            let receipt = shop.checkout(order, cents);
+            noted.lock().unwrap().push(order);
+            receipt
+        });
+        assert_eq!(shop.complete(&completer.max_attempts(max_attempts)), [3, 0, 0]);
+        let own = 2 * usize::try_from(place).unwrap();
+        assert_eq!(events.lock().unwrap()[own..own + 2] == [place; 2], is_alone, "{events:?}");
+    }
+}
+
+fn a_run_that_has_crashed_too_often_is_parked_and_makes_room(db: &Db) {
+    let shop = Shop::open(db);
+    (1..=9).for_each(|order| shop.leave_open(order));
+    db.sql("UPDATE idem_runs SET owner = 7, attempts = 20, due_at = 0 WHERE idem_key <> '9'");
+    assert_eq!(shop.complete(&shop.completer().concurrency(1).interval(10 * PATIENCE)), [1, 0, 8]);
+    assert_eq!((reasons(db), db.count("charges")), (vec![ParkReason::TooManyAttempts; 8], 10));
+}
+
+fn a_locked_run_is_taken_once_it_is_free(db: &Db) {
+    let shop = Shop::open(db);
+    let retry = &mut *db.connect();
+    shop.leave_open(1);
+    retry.step(Control::Begin);
+    retry.sql("UPDATE idem_runs SET attempts = 1");
+    let checkouts = shop.pool.checkouts();
+    let stop = shop.pool.spawn_completer(shop.completer().interval(10 * PATIENCE));
+    until("it had looked again", || shop.pool.checkouts() > checkouts + 4);
+    retry.step(Control::Rollback);
+    until("it was finished", || books(db, 1) == PAID);
+    stop();
+}
+
+fn a_completer_needs_no_table_of_wakes_and_reports_a_broken_one(db: &Db) {
+    let shop = Shop::open(db);
+    db.sql("DROP TABLE idem_wakes");
+    shop.leave_open(1);
+    assert_eq!(shop.complete(&shop.completer()), [1, 0, 0]);
+    db.sql("CREATE TABLE idem_wakes (other BIGINT)");
+    shop.leave_open(2);
+    assert_eq!((shop.pool.complete(&shop.completer()).is_err(), books(db, 2)), (true, PAID));
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use idem_diesel::steps::ParkReason;
 use idem_diesel::{Error, ErrorKind, Identity, Operation};
 
-use crate::harness::{Db, kind, store, until, wait};
-use crate::shop::{Failure, PAID, Shop, books, idem, lapse_leases};
+use crate::harness::{Conn, Db, kind, store, until, wait};
+use crate::shop::{Failure, PAID, Shop, books, idem, lapse_leases, write};
 
 cases! {
     attempts_that_hang_make_room_for_others: Native,
@@ -19,6 +19,8 @@ cases! {
     a_run_past_its_size_is_parked_at_its_first_attempt: Native,
     steps_in_another_order_name_the_one_that_was_expected: Native,
     arguments_that_are_accepted_read_back: Native,
+    the_size_of_a_run_counts_earlier_attempts_and_the_results_of_calls: Native,
+    a_run_with_many_steps_goes_on_after_the_last: Native,
 }
 
 /// Why the only run is parked.
@@ -145,4 +147,40 @@ fn arguments_that_are_accepted_read_back(db: &Db) {
         (reads_back, result.map_err(|error| error.kind()))
     };
     assert_eq!([126, 127].map(run), [(true, Ok(())), (false, Err(ErrorKind::TooDeep))]);
+}
+
+fn the_size_of_a_run_counts_earlier_attempts_and_the_results_of_calls(db: &Db) {
+    let shop = Shop { store: store().max_stored_bytes(10), ..Shop::open(db) };
+    let attempt = |fails_at| {
+        shop.run(1, 0, |steps| {
+            let call = |line: i64| {
+                steps.call(&line.to_string(), 1 << 30, &|_, big| {
+                    if line == fails_at { Err(Failure::Timeout) } else { Ok(big) }
+                })
+            };
+            (0..99).map(call).sum()
+        })
+    };
+    assert_eq!([attempt(3), attempt(99)], [Err(Failure::Timeout), idem("RunParked")]);
+    assert_eq!(db.count("idem_steps"), 16);
+}
+
+fn a_run_with_many_steps_goes_on_after_the_last(db: &Db) {
+    let shop = Shop::open(db);
+    let attempt = |fails_at| {
+        shop.run(1, 0, |steps| {
+            let step = |line: i64| {
+                let body = |conn: &mut Conn| {
+                    if line == fails_at { Err(Failure::Timeout) } else { write(conn, 1, 1).map(|()| 1) }
+                };
+                steps.transaction(&line.to_string(), &body)
+            };
+            (0..70).map(step).sum()
+        })
+    };
+    assert_eq!(
+        [attempt(32), attempt(66), attempt(99)],
+        [Err(Failure::Timeout), Err(Failure::Timeout), Ok(70.into())]
+    );
+    assert_eq!(db.rows(), 70);
 }

@@ -24,6 +24,10 @@ cases! {
     a_signal_that_came_in_time_counts_after_the_deadline: Native,
     a_rollback_is_no_signal_and_null_is_one: Native,
     every_run_that_waits_for_a_key_wakes: Native,
+    more_waits_and_wakes_than_a_page_has_are_all_seen: Native & Sync,
+    a_wait_in_place_of_a_step_that_has_failed_parks_its_run: Native,
+    a_call_before_a_wait_is_recorded_with_it: Native,
+    a_signal_is_shown_and_counted: Native,
     a_payload_that_does_not_decode_parks_its_run: Native,
     any_duration_is_accepted: Native,
     the_last_release_leaves_a_waiting_run_alone: Native,
@@ -264,6 +268,72 @@ fn every_run_that_waits_for_a_key_wakes(db: &Db) {
     drop(debit(&shop, 4, 8));
     signal(db, 7, 70);
     assert_eq!((shop.complete(&completer(&shop)), db.count("idem_runs")), ([3, 0, 0], 1));
+}
+
+fn more_waits_and_wakes_than_a_page_has_are_all_seen(db: &Db) {
+    let shop = Shop::open(db);
+    let numbers = Server::numbers(512);
+    db.sql(&format!("INSERT INTO idem_wakes SELECT n, 'other' FROM {numbers}"));
+    assert_eq!((shop.complete(&completer(&shop)), db.count("idem_wakes")), ([0, 0, 0], 0));
+
+    let columns = "run_id, signal_key, state, began_at, scope, operation, idem_key";
+    db.sql(&format!(
+        r#"INSERT INTO idem_waits ({columns}) SELECT n, '"debit 7"', 0, 0, '7', 'other', n FROM {numbers}"#
+    ));
+    signal(db, 7, 70);
+    shop.complete(&completer(&shop));
+    assert_eq!([db.count("idem_waits WHERE state = 3"), db.count("idem_wakes")], [512, 0]);
+}
+
+fn a_wait_in_place_of_a_step_that_has_failed_parks_its_run(db: &Db) {
+    let shop = Shop::open(db);
+    for (order, first, receipt) in
+        [(1, Ok(5), Ok(Executed(5))), (2, Err(Failure::Declined), idem("RunParked"))]
+    {
+        let old = |steps: &mut dyn AnySteps| {
+            drop(steps.transaction("settled", &|_| first.clone()));
+            Err(Failure::Timeout)
+        };
+        shop.run(order, 0, old).unwrap_err();
+        assert_eq!(
+            shop.run(order, 0, |steps| Ok(steps.wait_for("settled", "debit", DAY)?.flatten().unwrap_or(0))),
+            receipt
+        );
+    }
+    assert_eq!(db.connect().list_runs(None, 1).unwrap()[0].parked(), Some(ParkReason::StepsChanged));
+}
+
+fn a_call_before_a_wait_is_recorded_with_it(db: &Db) {
+    let shop = Shop::open(db);
+    let charge = |shop: &Shop, order, cents| {
+        shop.run(order, cents, |steps| {
+            steps.call("charge", cents, &|key, cents| shop.charge(order, key, cents))?;
+            steps.wait_for("settled", "debit 1", DAY)?;
+            steps.sleep("cool off", DAY).map(|()| 0)
+        })
+    };
+    assert_eq!((charge(&shop, 1, 500), db.count("idem_steps")), (idem("RunWaiting"), 3));
+    signal(db, 1, 10);
+    let completed = shop.pool.complete(&shop.completer_with(charge)).unwrap();
+    assert_eq!((completed.waiting, db.count("charges"), db.count("idem_steps")), (1, 1, 5));
+}
+
+fn a_signal_is_shown_and_counted(db: &Db) {
+    let shop = Shop::open(db);
+    let conn = &mut *db.connect();
+    shop.run(1, 1, |steps| settle(steps, 1, 1, Duration::ZERO)).unwrap();
+    signal(db, 1, 10);
+    conn.signal_with("brief", &20, SignalOptions::new().ttl(DAY)).unwrap();
+    shop.complete(&completer(&shop));
+    let brief = conn.lookup_signal("brief").unwrap().unwrap();
+    assert_eq!((brief.payload().unwrap(), brief.expires_at()), ("20", Some(brief.created_at() + DAY)));
+    for _ in 0..2 {
+        let counts = conn.summary(9).unwrap().into_iter().filter(|count| count.subject == "signals");
+        assert_eq!(
+            counts.map(|count| (count.state, count.count)).collect::<Vec<_>>(),
+            [("stored", 2), ("late", 1)]
+        );
+    }
 }
 
 fn a_payload_that_does_not_decode_parks_its_run(db: &Db) {

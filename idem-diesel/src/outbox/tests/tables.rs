@@ -1,12 +1,12 @@
 //! Relays on an outbox in SQLite. A message's id is its number, which counts from 1.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use diesel::connection::SimpleConnection;
-use diesel::r2d2::{ConnectionManager, Pool};
+use diesel::connection::{InstrumentationEvent, SimpleConnection};
+use diesel::r2d2::{ConnectionManager, Pool, PooledConnection};
 use diesel::sql_types::Text;
-use diesel::{RunQueryDsl, SqliteConnection};
+use diesel::{Connection, RunQueryDsl, SqliteConnection};
 
 use super::senders::{STORE, lane, message};
 use crate::driver::interface::block_on;
@@ -30,14 +30,18 @@ impl Tables {
         Self(pool)
     }
 
+    pub fn connection(&self) -> PooledConnection<ConnectionManager<SqliteConnection>> {
+        self.0.get().unwrap()
+    }
+
     pub fn sql(&self, sql: &str) {
-        self.0.get().unwrap().batch_execute(sql).unwrap();
+        self.connection().batch_execute(sql).unwrap();
     }
 
     /// The value for each row, between spaces.
     pub fn list(&self, value: &str, rows: &str) -> String {
         let query = format!("(SELECT coalesce(group_concat({value}, ' '), '') FROM (SELECT * FROM {rows}))");
-        diesel::select(diesel::dsl::sql::<Text>(&query)).get_result(&mut self.0.get().unwrap()).unwrap()
+        diesel::select(diesel::dsl::sql::<Text>(&query)).get_result(&mut self.connection()).unwrap()
     }
 
     pub fn count(&self, rows: &str) -> usize {
@@ -57,6 +61,17 @@ impl Tables {
                 UPDATE idem_outbox SET id = position WHERE position = last_insert_rowid()"
             ));
         }
+    }
+
+    /// Each statement from now on.
+    pub fn statements(&self) -> mpsc::Receiver<String> {
+        let (sender, statements) = mpsc::channel();
+        self.connection().set_instrumentation(move |event: InstrumentationEvent<'_>| {
+            if let InstrumentationEvent::StartQuery { query, .. } = event {
+                drop(sender.send(query.to_string()));
+            }
+        });
+        statements
     }
 
     pub fn lapse_leases(&self) {

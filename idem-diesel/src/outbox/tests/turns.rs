@@ -1,9 +1,12 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::senders::{HOUR, limits};
 use super::tables::Tables;
-use crate::outbox::Undelivered;
+use crate::driver::interface::block_on;
 use crate::outbox::claim_sent::MAX_STANDSTILL;
+use crate::outbox::{self, Undelivered, destination};
+use crate::store::Store;
+use crate::transaction::guard::TransactionGuard;
 
 const MIB: i64 = 1 << 20;
 const NONE: [i64; 0] = [];
@@ -277,8 +280,12 @@ fn a_destination_that_fails_without_being_down_is_listed_until_it_delivers() {
 #[test]
 fn the_lanes_of_a_slow_destination_queue_where_they_would_hide_others() {
     const IS_SOON: &str = "is_paused = 0 AND abs(due_at / 1000000 - strftime('%s', 'now')) < 600";
-    for (messages, held) in [(12, 0), (16, 8)] {
+    for (messages, held, is_listed) in [(12, 0, false), (16, 8, false), (16, 8, true)] {
         let tables = Tables::new();
+        if is_listed {
+            let id = destination::id("topic");
+            tables.sql(&format!("INSERT INTO idem_queues VALUES ({id}, x'', 0, 0, 0, 1 << 60, x'')"));
+        }
         let mut relay = tables.relay(limits(1, 8));
         tables.send(1..=messages);
         relay.turn();
@@ -321,4 +328,100 @@ fn a_message_of_over_twice_the_usual_size_waits_for_the_next_turn() {
         tables.send_to("topic", bytes, [1]);
         assert_eq!([(); 2].map(|()| relay.round().len()), rounds, "{usual} {bytes}");
     }
+}
+
+#[test]
+fn large_messages_are_measured_and_read_a_few_at_a_time() {
+    let tables = Tables::new();
+    tables.send_to("large", MIB, 1..=8);
+    let statements = tables.statements();
+    assert_eq!(tables.relay(limits(4, 100)).round(), numbers(1..=8));
+    let statements: Vec<_> = statements.try_iter().collect();
+    let count = |columns| statements.iter().filter(|sql| sql.contains(columns)).count();
+    assert_eq!([count("position , length(payload)"), count("position , created_at")], [4, 4]);
+}
+
+#[test]
+fn a_pass_goes_on_past_a_late_message_unless_the_last_commit_was_lost() {
+    // A pass ends after a second, so a try that has taken as long shows nothing.
+    let tries = std::iter::repeat_with(|| {
+        let started = Instant::now();
+        let tables = Tables::new();
+        let mut relay = tables.relay(limits(4, 4));
+        tables.send(1..=16);
+        tables.sql(
+            "CREATE TABLE late AS SELECT * FROM idem_outbox LIMIT 1; DELETE FROM idem_outbox WHERE id = '1'",
+        );
+        let first = relay.round();
+        tables.sql("INSERT INTO idem_outbox SELECT * FROM late");
+        let second = relay.round();
+        tables.sql("UPDATE idem_leases SET relay = relay - 1 WHERE relay > 0");
+        Some([first, second, relay.round()]).filter(|_| started.elapsed() < Duration::from_secs(1))
+    });
+    assert_eq!(tries.flatten().next(), Some([numbers(2..=5), numbers(6..=9), vec![1, 10, 11, 12]]));
+}
+
+#[test]
+fn a_lane_that_moves_and_is_then_given_back_is_due_at_once() {
+    let tables = Tables::new();
+    let mut relay = tables.relay(limits(4, 8));
+    tables.send([1]);
+    relay.turn();
+    tables.send([1; 8]);
+    relay.turn();
+    relay.senders.dispatch().tick(Instant::now() + HOUR);
+    assert_eq!((tables.count("idem_held"), relay.round()), (9, vec![1, 2]));
+}
+
+#[test]
+fn probes_grow_rare_in_a_long_outage_and_outlive_their_relay() {
+    const MINUTES_LEFT: &str = "(due_at / 1000000 - strftime('%s', 'now')) / 60";
+    let tables = Tables::new();
+    let mut relay = tables.relay(limits(4, 16));
+    let away = |_| Err(Undelivered::unavailable("away"));
+    tables.send(1..=8);
+    assert_eq!((relay.round_with(away).len(), relay.round()), (8, vec![]));
+    assert_eq!(tables.count(&format!("idem_queues WHERE {MINUTES_LEFT} < 10")), 1);
+
+    tables.sql("UPDATE idem_queues SET failing_since = failing_since - 86400000000; UPDATE idem_held SET attempts = 3");
+    tables.end_pauses();
+    relay.turn();
+    assert_eq!(tables.list("attempts", &format!("idem_held WHERE {MINUTES_LEFT} < 10")), "3");
+    assert_eq!((relay.round_with(away).len(), relay.round()), (1, vec![]));
+    assert_eq!(tables.count(&format!("idem_queues WHERE {MINUTES_LEFT} > 10")), 1);
+}
+
+#[test]
+fn discarding_a_destination_lets_the_rest_of_a_key_go_on() {
+    let tables = Tables::new();
+    let mut relay = tables.relay(limits(4, 16));
+    tables.send_to("gone", 8, [1, 1]);
+    tables.send([1]);
+    tables.send_to("gone", 8, [1, 1]);
+    assert_eq!((relay.round_with(refuse(1)), relay.round()), (vec![1], vec![]));
+    assert_eq!(outbox::discard_destination(&mut tables.connection(), "gone").unwrap(), 4);
+    assert_eq!((relay.round(), relay.round(), tables.count("idem_held")), (vec![3], vec![], 0));
+}
+
+#[test]
+fn messages_are_found_and_counted_in_each_state() {
+    let tables = Tables::new();
+    let mut relay = tables.relay(limits(4, 16));
+    tables.send([1, 1, 1, 2]);
+    relay.round_with(|_| Err(Undelivered::refused("no")));
+    relay.turn();
+    tables.send(3..=8);
+    tables.sql(
+        "UPDATE idem_held SET is_parked = 1, due_at = NULL WHERE id = '1';
+        UPDATE idem_outbox SET created_at = (strftime('%s', 'now') + 600) * 1000000 WHERE position > 7",
+    );
+    let conn = &mut tables.connection();
+    let states =
+        ["1", "2", "4", "5", "8"].map(|id| outbox::lookup(conn, id).unwrap().unwrap().state().name());
+    assert_eq!(states, ["parked", "waiting", "pausing", "overdue", "running"]);
+    // Each count reads three rows at most.
+    let counts =
+        block_on(outbox::lists::counts(&mut TransactionGuard::new(conn).tx(), &Store::new(), 3)).unwrap();
+    let counts: Vec<_> = counts.iter().map(|count| (count.state, count.count)).collect();
+    assert_eq!(counts, [("running", 3), ("waiting", 2), ("pausing", 1), ("overdue", 3), ("parked", 1)]);
 }

@@ -70,6 +70,13 @@ fn refusal(workers: Workers<Pool>) -> String {
     error.to_string()
 }
 
+/// What a process prints that begins a refund, after it has started these workers.
+fn warnings(workers: &str) -> anyhow::Result<String> {
+    let output = std::process::Command::new(std::env::current_exe()?).arg(workers).output()?;
+    assert!(output.status.success(), "{output:?}");
+    Ok(String::from_utf8(output.stderr)?)
+}
+
 fn main() -> anyhow::Result<()> {
     let pool = Pool::builder().max_size(1).build(ConnectionManager::new(":memory:"))?;
     let store = Store::new().table("own");
@@ -83,6 +90,18 @@ fn main() -> anyhow::Result<()> {
             .interval(Duration::from_millis(10))
             .resume(name, move |(id, cents)| shop.refund(id, cents))
     };
+
+    if let Some(started) = std::env::args().nth(1) {
+        idem_diesel::install_all(&mut pool.get()?)?;
+        let _running = match &*started {
+            "here" => Some(complete().completer(refunds("refund")).start()?),
+            "elsewhere" => Some(complete().resumed_elsewhere("refund").start()?),
+            _ => None,
+        };
+        return Ok(shop.refund(1, 500).and(shop.refund(2, 500)).map(drop)?);
+    }
+    assert_eq!(warnings("none")?.matches("refund: this function has steps, and no completer").count(), 1);
+    assert_eq!([warnings("here")?, warnings("elsewhere")?], ["", ""]);
 
     assert!(refusal(workers().resumed_elsewhere("refund")).contains("`carrier` needs a"));
     assert!(refusal(complete()).contains("\"refund\": idem cannot call a method"));
