@@ -69,7 +69,7 @@ impl Transaction<'_> {
             Box::pin(async move {
                 match repeatable_on {
                     Some(table) if !tx.is_nested() && tx.is_one_postgres(table).await? => {
-                        tx.begin_unflushed()?
+                        tx.begin_unflushed()?;
                     }
                     _ => tx.begin_own().await?,
                 }

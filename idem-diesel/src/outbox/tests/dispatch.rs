@@ -88,7 +88,10 @@ fn while_many_sends_hang_a_destination_that_hangs_starts_no_other() {
     for (hanging, started) in [(5, vec![6]), (6, vec![])] {
         let mut senders = Senders::new(limits(3, 100));
         senders.add(0, 1..=hanging);
-        assert_eq!([0, 1000, 2000].map(|millis| senders.tick(millis)).concat(), Vec::from_iter(1..=hanging));
+        assert_eq!(
+            [0, 1000, 2000].map(|millis| senders.tick(millis)).concat(),
+            (1..=hanging).collect::<Vec<_>>()
+        );
         senders.add(2000, [1]);
         assert_eq!(senders.start(2000), started);
     }

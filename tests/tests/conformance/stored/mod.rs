@@ -99,8 +99,11 @@ fn keyring() -> Keyring {
 fn drop_tables(db: &Db, others: &[&str]) {
     let own =
         ["keys", "runs", "steps", "outbox", "held", "leases", "queues", "relay", "signals", "waits", "wakes"];
-    own.iter().for_each(|table| db.sql(&format!("DROP TABLE idem_{table}")));
-    others.iter().for_each(|table| db.sql(&format!("DROP TABLE {table}")));
+    for table in
+        own.map(|table| format!("idem_{table}")).iter().map(String::as_str).chain(others.iter().copied())
+    {
+        db.sql(&format!("DROP TABLE {table}"));
+    }
 }
 
 fn restore(db: &Db) {
