@@ -9,7 +9,7 @@ use crate::driver::interface::BoxFuture;
 /// The function that the attribute generates for the completer. It finds the function's states, or says why it cannot. If
 /// the stored arguments' JSON is given and decodes, it also returns the call.
 pub type Resume = fn(&mut Needs<'_>, Option<&[u8]>) -> Resumed;
-/// The result of a [`Resume`].
+/// The result of a `Resume`.
 pub type Resumed = Result<Option<BoxFuture<'static, ()>>, String>;
 
 #[derive(Debug, Clone, Default)]

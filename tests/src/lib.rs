@@ -3,8 +3,8 @@
 pub mod lone_pool;
 #[cfg(all(doctest, feature = "full"))]
 mod manual;
-#[cfg(feature = "full")]
 mod partitions;
+#[cfg(feature = "full")]
 pub mod proxy;
 pub mod timeout;
 
