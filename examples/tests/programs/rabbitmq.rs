@@ -38,8 +38,11 @@ fn each_order_ships_once_though_every_role_and_the_broker_are_killed() -> anyhow
         let (mut consumer, goal) =
             (start("stock.db", &["consume"])?, ORDERS.min(count("stock.db", "shipments")? + 50));
         consumer.until("more have shipped", || Ok(count("stock.db", "shipments")? >= goal))?;
-        if round == 3 {
-            broker.kill_and_restart()?;
+        match round {
+            // RabbitMQ saves a new quorum queue's name late, and loses the queue if it is killed before that.
+            1 => broker.stop_and_restart()?,
+            3 => broker.kill_and_restart()?,
+            _ => {}
         }
         drop(roles);
     }

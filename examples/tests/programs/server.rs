@@ -23,6 +23,10 @@ impl Server {
         Ok(server)
     }
 
+    pub fn stop_and_restart(&self) -> anyhow::Result<()> {
+        self.script(&["stop"]).and_then(|_| self.script(&["start", self.kind])).map(drop)
+    }
+
     pub fn kill_and_restart(&self) -> anyhow::Result<()> {
         self.script(&["kill"]).and_then(|_| self.script(&["start", self.kind])).map(drop)
     }

@@ -27,12 +27,18 @@ const DAY: Duration = Duration::from_secs(86_400);
 /// What can happen to a record between two uses of its key.
 const ENDINGS: [fn(&Db, &mut Conn, &str, &Identity); 3] = [
     |_, conn, name, identity| assert!(conn.forget(name, identity).unwrap()),
-    |_, conn, _, _| conn.age_records(2 * HOUR),
+    |_, conn, _, _| expire(conn),
     |_, conn, _, _| {
-        conn.age_records(2 * HOUR);
+        expire(conn);
         assert_eq!(conn.purge(10).unwrap(), 1);
     },
 ];
+
+/// SQLite's clock counts milliseconds. Two uses within one, if both were aged alike, would seem to have begun together.
+fn expire(conn: &mut Conn) {
+    conn.age_records(2 * HOUR);
+    std::thread::sleep(Duration::from_millis(2));
+}
 
 fn identity() -> Identity {
     Identity::new("k").scope("shop").argument(&500)
