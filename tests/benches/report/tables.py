@@ -58,10 +58,9 @@ def ping(results: Results) -> str:
 
 
 def wal(results: Results) -> str:
-    head = ["idem, bytes of WAL a replay", "Hand-written"]
-    return pairs(
-        results, "wal", "replay", head, lambda lanes: [typical(lanes, "idem"), typical(lanes, "hand")]
-    )
+    rows = results.section("wal").values()
+    sizes = [median(works["replay"]["idem"]) for works in rows if "idem" in works["replay"]]
+    return f"A replay on PostgreSQL writes {max(sizes):,.0f} bytes of WAL." if sizes else ""
 
 
 def batches(results: Results) -> str:
@@ -140,7 +139,7 @@ def caches(results: Results) -> str:
         lane, rival = ("cached", "redis") if "cached" in works["first"] else ("memory", "layer")
         return [name, NAMES[rival], *(ratio(works[work], lane, rival) for work in ["replay", "first"])]
 
-    rows = (row(name, works) for name, works in results.section("calls").items() if "SQLite" not in name)
+    rows = (row(name, works) for name, works in results.section("calls").items() if "PostgreSQL" in name)
     return table(["", "Rival", "Replay ÷ the rival's", "First run ÷ the rival's"], rows)
 
 
