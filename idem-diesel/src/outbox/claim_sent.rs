@@ -40,10 +40,12 @@ pub(super) type Front = Option<(i64, Instant)>;
 pub(super) struct Window<'a> {
     pub(super) pass: Pass,
     pub(super) front: Front,
-    /// How many messages all relays are sending.
+    /// How many messages all relays are sending, apart from those of `stalled`.
     pub(super) in_flight: usize,
     /// This relay's lanes, and whether each has been under way for `MAX_STANDSTILL`.
     pub(super) own: &'a HashMap<i64, bool>,
+    /// Those of this relay's lanes whose sends take unusually long.
+    pub(super) stalled: &'a HashSet<i64>,
     pub(super) may_have_content: bool,
 }
 
@@ -85,7 +87,7 @@ impl Claiming<'_, '_, '_> {
         let front =
             window.front.filter(is_same).or(rows.first().map(|row| (row.head.position, self.started)));
         let seen = Seen { front, is_full: rows.len() == limit };
-        let mut fates = self.lanes_to_move(&rows, seen, window.own);
+        let mut fates = self.lanes_to_move(&rows, seen, &window);
 
         let mut messages = VecDeque::with_capacity(rows.len());
         for WindowRow { head, content, .. } in rows {
@@ -129,7 +131,8 @@ impl Claiming<'_, '_, '_> {
     }
 
     /// The lanes that are held already, and the lanes that fill the window and so hide others.
-    fn lanes_to_move(&self, rows: &[WindowRow], seen: Seen, own: &HashMap<i64, bool>) -> HashMap<i64, Fate> {
+    fn lanes_to_move(&self, rows: &[WindowRow], seen: Seen, window: &Window<'_>) -> HashMap<i64, Fate> {
+        let Window { own, stalled, .. } = window;
         let mut fates = HashMap::with_capacity(rows.len());
         let mut counts = HashMap::with_capacity(rows.len());
         for row in rows {
@@ -146,6 +149,11 @@ impl Claiming<'_, '_, '_> {
         let mut stuck: HashSet<_> = counts.keys().copied().filter(is_stuck).collect();
         if !seen.is_full && (stuck.len() < FEW || !self.is_spawned) {
             stuck.clear();
+        }
+        // Any send may stall now and then, so such lanes move only once they take much of the window.
+        let stalled_rows: usize = stalled.iter().filter_map(|lane| counts.get(lane)).sum();
+        if seen.is_full && stalled_rows >= self.room.per_lane() {
+            stuck.extend(*stalled);
         }
         for (lane, count) in counts {
             if stuck.contains(&lane) || (seen.is_full && count > self.room.per_lane()) {

@@ -154,6 +154,10 @@ impl Dispatch {
         self.stalled -= usize::from(call.is_stalled);
         let time = now.saturating_duration_since(call.started);
         if call.abandoned.is_empty() {
+            // The relay is sleeping for the long stall time that holds until a send has ended.
+            if let Some(lane) = call.lanes.first().filter(|_| self.typical_time.is_zero()) {
+                lane.origin.alarm.ring();
+            }
             self.typical_time = blend(self.typical_time, time.min(self.stall_time()));
             let health = &mut self.destination(call.key).health;
             health.running -= 1;
@@ -287,6 +291,11 @@ impl Dispatch {
             let abandoned = call.abandoned.iter().map(|(_, message)| message);
             call.lanes.iter().filter_map(|lane| lane.messages.front()).chain(abandoned).map(Delivery::id)
         })
+    }
+
+    pub(super) fn stalled_lanes(&self, store: u64) -> impl Iterator<Item = i64> {
+        let calls = self.calls.values().filter(move |call| call.is_stalled && call.key.0 == store);
+        calls.flat_map(|call| &call.lanes).map(|lane| lane.claim.lane)
     }
 
     /// The lanes for a destination's next call, if it may start one.

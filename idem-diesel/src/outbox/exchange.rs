@@ -62,6 +62,8 @@ pub(super) struct Exchange<'a> {
     pub(super) relay: i64,
     pub(super) unsettled: &'a Unsettled,
     pub(super) own: &'a InFlight,
+    /// The part of `own` whose sends take unusually long.
+    pub(super) stalled: &'a InFlight,
     /// For `Window::own`.
     pub(super) ages: &'a HashMap<i64, bool>,
     /// `None` claims nothing.
@@ -144,8 +146,9 @@ impl Exchange<'_> {
                     started: Instant::now(),
                 }),
                 front: self.bookmark.seen.front,
-                in_flight: leases.of_others.messages + self.own.messages,
+                in_flight: leases.of_others.messages + self.own.messages - self.stalled.messages,
                 own: self.ages,
+                stalled: &self.stalled.lanes,
                 may_have_content,
             };
             self.claim(&mut locked, room, &leases.of_others, window, &mut done).await?;

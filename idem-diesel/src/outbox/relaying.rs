@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use idem_core::random;
 
 use super::claim_sent::MAX_STANDSTILL;
@@ -172,10 +172,8 @@ impl Relaying {
                 });
             }
         }
-        let own = InFlight {
-            lanes: self.in_flight.keys().copied().collect(),
-            messages: self.in_flight.values().map(|(messages, _)| messages).sum(),
-        };
+        let own = self.in_flight_of(self.in_flight.keys().copied());
+        let stalled = self.in_flight_of(self.senders.dispatch().stalled_lanes(self.origin.number));
         let ages =
             self.in_flight.iter().map(|(lane, (_, at))| (*lane, at.elapsed() >= MAX_STANDSTILL)).collect();
         let exchange = &Exchange {
@@ -184,6 +182,7 @@ impl Relaying {
             relay: self.id,
             unsettled: &self.unsettled,
             own: &own,
+            stalled: &stalled,
             ages: &ages,
             room: room.as_ref(),
             given_up: self.judge.given_up.as_ref(),
@@ -207,6 +206,12 @@ impl Relaying {
             next_due: done.next_due,
             lanes,
         })
+    }
+
+    fn in_flight_of(&self, lanes: impl Iterator<Item = i64>) -> InFlight {
+        let lanes: HashSet<_> = lanes.collect();
+        let messages = lanes.iter().filter_map(|lane| self.in_flight.get(lane)).map(|(count, _)| count).sum();
+        InFlight { lanes, messages }
     }
 
     fn send(&mut self, lanes: Vec<Lane>) {

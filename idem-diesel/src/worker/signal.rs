@@ -73,7 +73,7 @@ impl Alarm {
         self.signal.wake();
     }
 
-    pub(super) fn take_ring(&self) -> bool {
+    pub(crate) fn take_ring(&self) -> bool {
         self.is_rung.swap(false, SeqCst)
     }
 }

@@ -50,6 +50,20 @@ fn a_send_that_takes_four_times_the_usual_gives_its_place_away() {
     assert_eq!((senders.tick(900), senders.dispatch.health(STORE, 2).stalled), (vec![7], 0));
 }
 
+#[test]
+fn the_first_answer_wakes_the_relay_to_look_for_stalls() {
+    let mut senders = Senders::new(limits(1, 100));
+    let lane = lane(1, senders.at(0), (1..=3).map(|position| message(position, 1, 0)));
+    let alarm = lane.origin.alarm.clone();
+    senders.dispatch.add(lane);
+    let rings = [(1, 0), (2, 10)].map(|(position, millis)| {
+        senders.start(millis);
+        senders.finish(millis + 10, position, &Ok(()));
+        alarm.take_ring()
+    });
+    assert_eq!(rings, [true, false]);
+}
+
 #[cfg(feature = "tokio")]
 #[test]
 fn many_more_tasks_than_threads_may_stall() {

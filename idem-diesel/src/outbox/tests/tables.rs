@@ -142,6 +142,16 @@ impl Relay {
         sent
     }
 
+    /// Starts a send that stalls, and returns its ticket.
+    pub fn stall(&self) -> u64 {
+        let mut dispatch = self.senders.dispatch();
+        let now = Instant::now();
+        let (ticket, _) = dispatch.start(now, None).unwrap();
+        dispatch.tick(now + Duration::from_secs(1));
+        assert!(dispatch.add_sender());
+        ticket
+    }
+
     /// Takes a turn, and sends all that it has.
     pub fn round_with(&mut self, result: impl Fn(i64) -> Result<(), Undelivered>) -> Vec<i64> {
         self.turn();

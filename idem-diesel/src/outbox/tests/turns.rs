@@ -233,6 +233,29 @@ fn lanes_that_stand_still_are_moved_if_they_are_many_or_fill_the_window() {
 }
 
 #[test]
+fn stalled_lanes_are_moved_at_once_if_they_take_a_quarter_of_a_full_window() {
+    for (stalled, messages, moved) in [(1, 40, 0), (2, 40, 2), (2, 12, 0)] {
+        let tables = Tables::new();
+        (1..=stalled).for_each(|lane| tables.send_to(&format!("hanging {lane}"), 8, [lane]));
+        tables.send(stalled + 1..=messages);
+        let mut relay = tables.relay(limits(4, 8));
+        relay.turn();
+        let hanging = (1..=stalled).map(|_| relay.stall()).collect::<Vec<_>>();
+        relay.turn();
+        assert_eq!(tables.count("idem_held"), moved, "{stalled} {messages}");
+
+        // Each is settled where it is, and sent only once.
+        for ticket in hanging {
+            relay.senders.dispatch().finish(ticket, vec![Ok(())], Instant::now());
+        }
+        let mut sent: Vec<_> = (0..10).flat_map(|_| relay.round()).collect();
+        sent.sort_unstable();
+        assert_eq!(sent, numbers(stalled + 1..=messages));
+        assert_eq!([tables.count("idem_outbox"), tables.count("idem_held")], [0, 0]);
+    }
+}
+
+#[test]
 fn a_paused_destination_is_probed_by_its_newest_and_its_oldest_lane_in_turn() {
     const QUEUE: &str = "is_paused || ':' || failures || ':' || failing_since";
     let tables = Tables::new();
