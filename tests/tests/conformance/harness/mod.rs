@@ -89,24 +89,34 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
     let core: Vec<_> = cases.iter().copied().filter(|case| variant::CORE.contains(&case.name())).collect();
     assert_eq!(core.len(), variant::CORE.len(), "the core names a case that does not exist");
 
-    let is_single =
-        |case: &&Case| variant::SINGLE_CALL_TOPICS.iter().any(|topic| case.name().starts_with(topic));
-    let single: Vec<_> = cases.iter().copied().filter(is_single).collect();
-
-    let is_sharded = |case: &&Case| {
-        variant::CORE.contains(&case.name())
-            || variant::SHARDED.iter().any(|start| case.name().starts_with(start))
+    let starting_with = |starts: &[&str], with_core: bool| -> Vec<_> {
+        let is_chosen = |name| {
+            (with_core && variant::CORE.contains(&name)) || starts.iter().any(|start| name.starts_with(start))
+        };
+        cases.iter().copied().filter(|case| is_chosen(case.name())).collect()
     };
-    let sharded: Vec<_> = cases.iter().copied().filter(is_sharded).collect();
+    let single = starting_with(variant::SINGLE_CALL_TOPICS, false);
+    let sharded = starting_with(variant::SHARDED, true);
+    let of_connections = starting_with(&["cancellation", "cleanup", "pools"], true);
 
+    let suite = std::env::var("IDEM_SUITE").unwrap_or_default();
+    assert!(["", "short", "core"].contains(&&*suite), "IDEM_SUITE is `short` or `core`");
     let mut all = Vec::new();
     for driver in driver::ALL {
-        let is_core_only = std::env::var_os("IDEM_CORE_ONLY").is_some();
-        all.extend(trials(driver, &variant::PLAIN, if is_core_only { &core } else { &cases }));
+        let is_async = driver.name.starts_with("async-");
+        let is_on_mysql = driver.server == Server::Mysql;
+        let plain = match &*suite {
+            "core" => &core,
+            // MySQL's cases take longest, and the same drivers' code runs on MariaDB.
+            "short" if !driver.is_native() || (is_on_mysql && !is_async) => &of_connections,
+            _ => &cases,
+        };
+        all.extend(trials(driver, &variant::PLAIN, plain));
         // A wrapper or a second client adds nothing to what a server's own two drivers show.
-        for variant in variant::ALL.iter().filter(|_| driver.is_native()) {
+        let has_variants = driver.is_native() && (suite != "short" || (is_async && !is_on_mysql));
+        for variant in variant::ALL.iter().filter(|_| has_variants) {
             let cases = match variant.layout {
-                _ if is_core_only => &core,
+                _ if suite == "core" => &core,
                 Layout::OneServer if variant.is_batched => &single,
                 Layout::OneServer => &core,
                 _ => &sharded,
