@@ -24,7 +24,10 @@ impl Transaction<'_> {
         loop {
             // `ManuallyDrop` keeps the borrow from lasting to the end of the loop. Nothing leaks, as a reborrow owns nothing.
             let error = match work(&mut ManuallyDrop::new(self.reborrow()), Outlives::default()).await {
-                Ok(found) => return self.check_answers_match().await.map(|()| found),
+                Ok(found) => match self.check_answers_match().await {
+                    Ok(()) => return Ok(found),
+                    Err(error) => return Err(self.fail(error).await),
+                },
                 Err(error) => error,
             };
             retry.back_off(self, error).await?;

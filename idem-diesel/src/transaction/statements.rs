@@ -192,6 +192,11 @@ impl Transaction<'_> {
         if self.send_batch(error_codes::SAVE_MYSQL_NUMBER).await.is_ok() {
             rows = self.send_query(Statement::new(error_codes::READ_MYSQL_NUMBER)).await.unwrap_or_default();
         }
+        // The drivers do not name a lost connection, and after a read no rollback would come to notice it.
+        if rows.is_empty() && self.send_batch("DO 0").await.is_err() {
+            self.kill_session().await;
+            return Error::from(error).because(ErrorKind::ConnectionLost);
+        }
         match rows.first_mut().and_then(Row::take).and_then(error_codes::kind_of_mysql_number) {
             Some(kind) => Error::from(error).because(kind),
             None => error.into(),

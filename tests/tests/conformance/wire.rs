@@ -1,13 +1,42 @@
-//! What a call costs on the wire.
+//! What a call costs on the wire, and what it reports when that is cut.
 
-use idem_diesel::{Identity, Operation, Outcome::Executed};
-use idem_tests::proxy::Proxy;
+use idem_diesel::{Error, Identity, Operation, Outcome::Executed};
+use idem_tests::proxy::{Cut, Proxy};
 
-use crate::harness::{Db, Reply};
+use crate::harness::{Conn, Db, Reply, pay};
 
 cases! {
     round_trips_are_pinned: Sessions,
     a_replay_writes_no_wal: Wal,
+    a_cut_anywhere_is_retryable: Sessions,
+}
+
+fn a_cut_anywhere_is_retryable(db: &Db) {
+    let proxy = Proxy::start(&db.url);
+    let cut_everywhere = |act: &dyn Fn(&mut Conn, usize) -> Result<(), Error>| {
+        for bytes in (0..).step_by(97) {
+            let conn = &mut *db.connect_to(proxy.url());
+            let cuts = proxy.cuts();
+            proxy.cut(Cut::AfterBytes(bytes));
+            if let Err(error) = act(conn, bytes) {
+                assert!(error.is_retryable(), "after {bytes} bytes: {error:?}");
+            }
+            proxy.spare();
+            if proxy.cuts() == cuts {
+                return assert!(bytes > 0);
+            }
+        }
+    };
+    cut_everywhere(&|conn, bytes| db.pay(conn, &bytes.to_string()).map(drop));
+    let first = db.connect().run(&pay(), Identity::new("k"), |conn, _| {
+        cut_everywhere(&|conn, _| db.pay(conn, "k").map(drop));
+        db.write(conn)
+    });
+    first.unwrap();
+    cut_everywhere(&|conn, _| db.pay(conn, "k").map(drop));
+    // These read outside a transaction, as a process's first call does when it looks for renames.
+    cut_everywhere(&|conn, _| conn.lookup("pay", &Identity::new("none")).map(drop));
+    cut_everywhere(&|conn, _| conn.check());
 }
 
 fn round_trips_are_pinned(db: &Db) {
