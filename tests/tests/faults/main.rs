@@ -162,7 +162,7 @@ fn main() -> Result<ExitCode> {
                     },
                 );
                 let lacks = |variable| std::env::var_os(variable).is_none();
-                let is_ignored = (kind == Mysql && lacks("IDEM_MYSQLD"))
+                let is_ignored = (kind == Mysql && (lacks("IDEM_MYSQLD") || !lacks("IDEM_SUITE")))
                     || (layout.is_on_citus() && lacks("IDEM_CITUS_BIN"))
                     || (name.starts_with("rolling_deploy") && lacks(releases::OLD_WORKER));
                 trials.push(trial.with_ignored_flag(is_ignored));

@@ -102,7 +102,8 @@ impl Db {
 
     pub fn has(&self, capability: Capability) -> bool {
         self.driver.has(capability)
-            && (capability != Capability::LongRaces || variant::CURRENT.get().name.is_empty())
+            && (capability != Capability::LongRaces
+                || (variant::CURRENT.get().name.is_empty() && env::var_os("IDEM_SUITE").is_none()))
     }
 
     pub fn schema(&self) -> &str {

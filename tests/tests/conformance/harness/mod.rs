@@ -97,7 +97,7 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
     };
     let single = starting_with(variant::SINGLE_CALL_TOPICS, false);
     let sharded = starting_with(variant::SHARDED, true);
-    let of_connections = starting_with(&["cancellation", "cleanup", "pools"], true);
+    let of_connections = starting_with(&["cancellation", "cleanup", "failures", "pools", "wire"], true);
 
     let suite = std::env::var("IDEM_SUITE").unwrap_or_default();
     assert!(["", "short", "core"].contains(&&*suite), "IDEM_SUITE is `short` or `core`");
@@ -105,10 +105,12 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
     for driver in driver::ALL {
         let is_async = driver.name.starts_with("async-");
         let is_on_mysql = driver.server == Server::Mysql;
+        // Sync SQLite and PostgreSQL stand for the other sync drivers.
+        let is_main =
+            driver.is_native() && (is_async || matches!(driver.server, Server::Sqlite | Server::Postgres));
         let plain = match &*suite {
             "core" => &core,
-            // MySQL's cases take longest, and the same drivers' code runs on MariaDB.
-            "short" if !driver.is_native() || (is_on_mysql && !is_async) => &of_connections,
+            "short" if !is_main => &of_connections,
             _ => &cases,
         };
         all.extend(trials(driver, &variant::PLAIN, plain));
