@@ -34,7 +34,7 @@ impl Hooks {
     }
 }
 
-/// Runs the hooks even without `finish`, as for a step, or for a call that is cancelled after its commit.
+/// Runs the hooks even without `finish`, as for a call that is cancelled after its commit.
 impl Drop for Hooks {
     fn drop(&mut self) {
         self.run_due();

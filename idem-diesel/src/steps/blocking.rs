@@ -59,15 +59,14 @@ impl<C, E> Steps<'_, C, E> {
             let mut call = self.typed.attempt.next_call();
             let mut returned = None;
             let typed = &self.typed;
-            (self.run_rounds)(
-                &mut Rounds::new(typed.attempt.spec, slice::from_mut(&mut call)),
-                &mut |conn, _| {
-                    body.take()
-                        .map(|body| typed.encode_transaction(&name, body(conn), &mut returned))
-                        .unwrap_or_default()
-                },
-            );
-            if let Some(result) = block_on(self.typed.after_transaction(&name, call, returned))? {
+            let mut rounds = Rounds::new(typed.attempt.spec, slice::from_mut(&mut call));
+            (self.run_rounds)(&mut rounds, &mut |conn, _| {
+                body.take()
+                    .map(|body| typed.encode_transaction(&name, body(conn), &mut returned))
+                    .unwrap_or_default()
+            });
+            let hooks = rounds.into_hooks();
+            if let Some(result) = block_on(self.typed.after_transaction(&name, call, returned, hooks))? {
                 return Ok(result);
             }
         }

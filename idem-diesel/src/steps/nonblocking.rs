@@ -97,8 +97,9 @@ impl<C: AsyncIdemConnection, E> AsyncSteps<'_, C, E> {
                     result.map(|result| self.typed.encode_transaction(&name, result, &mut returned));
                 runner.finish(&mut rounds, endings).await;
             }
-            drop((runner, rounds));
-            if let Some(result) = self.typed.after_transaction(&name, call, returned).await? {
+            drop(runner);
+            let hooks = rounds.into_hooks();
+            if let Some(result) = self.typed.after_transaction(&name, call, returned, hooks).await? {
                 return Ok(result);
             }
         }

@@ -17,6 +17,7 @@ use crate::error::Error;
 use crate::operation::codec::Codec;
 use crate::operation::fallible::{self, Fallible, FromIdemError};
 use crate::protocol::call::{CallState, Ending};
+use crate::protocol::hooks::Hooks;
 use crate::worker::jobs::error_text;
 
 /// A step's errors are those of its function, so that function's codec stores them.
@@ -118,6 +119,7 @@ impl<E> TypedAttempt<'_, E> {
         name: &str,
         call: CallState,
         returned: Option<Returned<T, E>>,
+        hooks: Hooks,
     ) -> Result<Option<Result<T, E>>, Error> {
         let returned = match (self.attempt.after_round(call).await?, returned) {
             (Round::Settled, Some(returned)) => returned,
@@ -127,7 +129,10 @@ impl<E> TypedAttempt<'_, E> {
         if let Some(bytes) = returned.recorded_bytes {
             self.attempt.note_saved(bytes);
         }
-        self.end(name, returned).map(Some)
+        let result = self.end(name, returned);
+        // A hook may panic, so the attempt first notes what has committed.
+        hooks.finish();
+        result.map(Some)
     }
 
     /// Commits a call's request, unless an earlier attempt has. Either way that commit shows that the run is ours.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -33,6 +33,7 @@ cases! {
     a_request_that_cannot_be_recorded_is_not_sent_and_names_the_cause,
     each_commit_renews_the_lease,
     a_panic_gives_the_lease_up_at_once,
+    a_hooks_panic_reaches_the_caller_and_its_step_stays,
     a_dropped_future_gives_the_lease_up_at_once: Async,
     a_call_that_passes_its_timeout_stays_open: Async,
     duplicates_hear_in_flight_or_wait,
@@ -277,6 +278,28 @@ fn a_panic_gives_the_lease_up_at_once(db: &Db) {
         assert_eq!((shop.checkout(order, 500), books(db, order)), (Ok(Executed(500)), PAID));
     }
     assert_eq!(db.count("charges WHERE order_id = 2"), 1, "the release saves the call's result");
+}
+
+fn a_hooks_panic_reaches_the_caller_and_its_step_stays(db: &Db) {
+    let shop = Shop::open(db);
+    for (moment, order) in [("in reserve", 1), ("in confirm", 2)] {
+        let later_hooks = Arc::new(AtomicBool::new(false));
+        let leave_hooks = |now: &str| {
+            if now == moment {
+                let later_hooks = Arc::clone(&later_hooks);
+                idem_diesel::after_commit(|| panic!("no mail"));
+                idem_diesel::after_commit(move || later_hooks.store(true, Relaxed));
+            }
+            Ok(())
+        };
+        let panic = catch_unwind(AssertUnwindSafe(|| shop.checkout_with(order, 500, &leave_hooks)));
+        assert_eq!((panic.unwrap_err().downcast_ref(), later_hooks.load(Relaxed)), (Some(&"no mail"), true));
+        until("the lease was given up", || db.count("idem_runs WHERE owner IS NULL") == 1);
+        assert_eq!(
+            (shop.checkout_with(order, 500, &leave_hooks), books(db, order)),
+            (Ok(Executed(500)), PAID)
+        );
+    }
 }
 
 fn a_dropped_future_gives_the_lease_up_at_once(db: &Db) {
