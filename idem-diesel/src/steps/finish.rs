@@ -145,7 +145,9 @@ pub(super) async fn release(pool: &dyn DynPool, spec: &Spec, release: &Release) 
     if let (Some(_), Ok(table)) = (&release.waiting, spec.store.valid_table()) {
         crate::worker::wake::note_write(super::waits::WORKER, table);
     }
-    if let (Ok(true), Some(reason)) = (released, release.parked) {
-        observe::parked(&spec.name.text, &release.ownership.run, reason);
+    match (released, release.parked) {
+        (Ok(true), Some(reason)) => observe::parked(&spec.name.text, &release.ownership.run, reason),
+        (Err(error), _) => observe::not_released(&spec.name.text, &release.ownership.run, error.kind()),
+        _ => {}
     }
 }

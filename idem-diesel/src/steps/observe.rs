@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(all(feature = "tracing", feature = "metrics")), allow(unused_variables))]
 
-use idem_core::Identity;
+use idem_core::{ErrorKind, Identity};
 
 use super::rows::ParkReason;
 use crate::operation::observe::Observer;
@@ -30,6 +30,11 @@ pub(super) fn resumed(operation: &str, outcome: &'static str) {
     #[cfg(feature = "metrics")]
     metrics::counter!("idem_runs_resumed_total", "operation" => operation.to_owned(), "outcome" => outcome)
         .increment(1);
+}
+
+pub(super) fn not_released(operation: &str, run: &str, error: ErrorKind) {
+    #[cfg(feature = "tracing")]
+    tracing::warn!(target: "idem", operation, run, ?error, "run not released");
 }
 
 pub(super) fn parked(operation: &str, run: &str, reason: ParkReason) {

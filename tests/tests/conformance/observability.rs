@@ -8,12 +8,13 @@ use metrics_util::debugging::{DebugValue, DebuggingRecorder};
 
 use crate::broker::{Broker, send_all};
 use crate::harness::{Db, pay, refusal, until};
-use crate::shop::Shop;
+use crate::shop::{Failure, Shop};
 
 cases! {
     each_call_is_counted_and_timed_by_operation_and_outcome,
     steps_and_the_outbox_have_metrics_of_their_own: Native,
     each_call_is_logged_without_its_key_scope_or_payload,
+    a_lease_that_cannot_be_given_up_is_logged: Native,
     a_delivery_and_a_resumed_attempt_link_to_their_cause: Native,
 }
 
@@ -49,20 +50,24 @@ fn each_call_is_counted_and_timed_by_operation_and_outcome(db: &Db) {
     assert_eq!(seen, expected.concat());
 }
 
-fn each_call_is_logged_without_its_key_scope_or_payload(db: &Db) {
-    // `tracing` caches whether anyone listens for the whole process, where other cases are running.
+/// What `work` logs. Only a child process gets that, as `tracing` caches for the whole process whether anyone listens.
+fn log_of(db: &Db, work: impl FnOnce()) -> Option<String> {
     if Db::role().is_none() {
         db.run_child("logger");
-        return;
+        return None;
     }
     let (file, mut log) = (Arc::new(tempfile::tempfile().unwrap()), String::new());
     tracing::subscriber::set_global_default(
         tracing_subscriber::fmt().with_ansi(false).with_writer(file.clone()).finish(),
     )
     .unwrap();
-    have_each_outcome(db);
+    work();
     (&*file).rewind().and_then(|()| (&*file).read_to_string(&mut log)).unwrap();
+    Some(log)
+}
 
+fn each_call_is_logged_without_its_key_scope_or_payload(db: &Db) {
+    let Some(log) = log_of(db, || have_each_outcome(db)) else { return };
     assert_eq!(log.lines().count(), OUTCOMES.len(), "{log}");
     for (line, outcome) in log.lines().zip(OUTCOMES) {
         assert!(
@@ -71,6 +76,20 @@ fn each_call_is_logged_without_its_key_scope_or_payload(db: &Db) {
         );
     }
     assert!(log.ends_with("error=EmptyKey\n") && !log.contains("secret"), "{log}");
+}
+
+fn a_lease_that_cannot_be_given_up_is_logged(db: &Db) {
+    let lose_the_table = |now: &str| {
+        if now != "after the provider" {
+            return Ok(());
+        }
+        db.sql("ALTER TABLE idem_runs RENAME TO gone");
+        Err(Failure::Timeout)
+    };
+    let Some(log) = log_of(db, || drop(Shop::open(db).checkout_with(1, 500, &lose_the_table))) else {
+        return;
+    };
+    assert!(log.contains(r#"WARN idem: run not released operation="checkout" run="#), "{log}");
 }
 
 fn steps_and_the_outbox_have_metrics_of_their_own(db: &Db) {
