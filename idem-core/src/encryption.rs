@@ -149,7 +149,7 @@ impl Encryption {
     /// The reverse of `encrypt_text`.
     pub fn decrypt_text(&self, version: i64, place: Place<'_>, stored: String) -> Result<String, Cause> {
         if version == VERSION {
-            return Ok(stored);
+            return self.check_clear_allowed().map(|()| stored);
         }
         let bytes =
             self.decrypt(version, place, hex::decode(stored).map_err(|_| ErrorKind::RecordAltered)?)?;

@@ -140,6 +140,7 @@ impl NewRecord {
             RecordKind::Running if nested => return Err(ErrorKind::Reentered.into()),
             RecordKind::Running => return Err(ErrorKind::UnfinishedRecord.into()),
             _ if is_expired => return Ok(None),
+            RecordKind::GivenUp if version == record::VERSION => self.encryption.check_clear_allowed()?,
             RecordKind::Steps | RecordKind::GivenUp => {}
             _ => {
                 let place = Place::Response { address: &self.address, kind, fingerprint };

@@ -181,6 +181,14 @@ fn a_record_that_was_altered_or_moved_is_an_error(db: &Db) {
         (forged.unreadable().map(|error| error.kind()), forged.response()),
         (Some(ErrorKind::RecordAltered), None)
     );
+    db.sql("UPDATE idem_keys SET kind = 'given_up', request = '[7]' WHERE idem_key = '\"e\"'");
+    let strict = encrypting(keyring(1).encrypted_only());
+    assert_eq!(kind(call(db, conn, &strict, "e", 7)), ErrorKind::RecordAltered);
+    let forged = &conn.find_in(&strict, "e", 1).unwrap()[0];
+    assert_eq!(
+        (forged.unreadable().map(|error| error.kind()), forged.request()),
+        (Some(ErrorKind::RecordAltered), None)
+    );
     assert_eq!((kind(call(db, conn, &store, "source", 7)), db.runs()), (ErrorKind::Mismatch, 7));
 
     let shop = Shop { store, ..Shop::open(db) };
