@@ -73,3 +73,9 @@ pub fn send_all(conn: &mut Conn, messages: impl IntoIterator<Item = (i64, i64)>)
 pub fn pending(db: &Db) -> i64 {
     db.count("idem_outbox") + db.count("idem_held")
 }
+
+/// A lane that its relay has moved aside, as a send was slow, waits for the lease's end too.
+pub fn lapse_leases(db: &Db) {
+    db.sql("UPDATE idem_leases SET expires_at = 0 WHERE relay > 0");
+    db.sql(&format!("UPDATE idem_held SET due_at = 0 WHERE attempts = 0 AND due_at < {}", 1_i64 << 62));
+}

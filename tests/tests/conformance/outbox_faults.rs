@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use idem_diesel::{Delivery, Relay, Undelivered};
 
-use crate::broker::{Broker, pending, send_all};
+use crate::broker::{Broker, lapse_leases, pending, send_all};
 use crate::harness::{AnyPool, Capability, Db, spawn, until};
 
 cases! {
@@ -75,7 +75,7 @@ fn each_statement_of_a_relay_fails_in_turn(db: &Db) {
         let relayed = faulty.pool.relay(&faulty.relay_with(judge).concurrency(1));
         faults.end();
         assert!(relayed.is_err() || pending(db) == 0, "{case}: {relayed:?}");
-        db.sql("UPDATE idem_leases SET expires_at = 0 WHERE relay > 0");
+        lapse_leases(db);
         until("all had arrived", || sound.run(&sound.relay())[1] == 0 && pending(db) == 0);
         assert_eq!((sound.of_key(key), sound.of_key(key + 1)), (vec![1, 2], vec![-1, 3]), "{case}");
         sound.accepted.lock().unwrap().clear();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use idem_diesel::{Delivery, ErrorKind, Message, Relay, Store, Undelivered};
 
-use crate::broker::{Broker, pending, send, send_all};
+use crate::broker::{Broker, lapse_leases, pending, send, send_all};
 use crate::harness::{AnyPool, Control, Db, Server, kind, store};
 
 cases! {
@@ -49,7 +49,7 @@ fn a_message_that_kills_its_relay_is_parked_alone(db: &Db) {
     while !db.child("relay").status.success() {
         crashes += 1;
         assert!(crashes < 10);
-        db.sql("UPDATE idem_leases SET expires_at = 0 WHERE relay > 0");
+        lapse_leases(db);
     }
     let parked = db.connect().list_parked_messages(None, 9).unwrap();
     assert_eq!((parked[0].message().key(), pending(db)), (Some("77"), 1));
@@ -125,7 +125,7 @@ fn a_crashed_message_does_not_wait_for_other_stores(db: &Db) {
     let conn = &mut *db.connect();
     send(conn, 1, -1);
     assert!(!db.child("relay").status.success());
-    db.sql("UPDATE idem_leases SET expires_at = 0 WHERE relay > 0");
+    lapse_leases(db);
 
     // This store has its turn first, and its backlog lasts until the crashed message has arrived.
     let busy = Store::new().table("busy");

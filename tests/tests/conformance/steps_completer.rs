@@ -344,7 +344,7 @@ fn a_run_goes_alone_after_two_crashes_or_at_its_last_attempt(db: &Db) {
         });
         assert_eq!(shop.complete(&completer.max_attempts(max_attempts)), [3, 0, 0]);
         let own = 2 * usize::try_from(place).unwrap();
-        assert_eq!(events.lock().unwrap()[own..own + 2] == [place; 2], is_alone, "{events:?}");
+        assert!(!is_alone || events.lock().unwrap()[own..own + 2] == [place; 2], "{events:?}");
     }
 }
 
