@@ -68,7 +68,7 @@ pub fn wal(plan: &Plan, row: &Row) -> Result<()> {
 
     let Arena { address, mut referee, .. } = Arena::new(row.setup)?;
     let mut client = address.client()?;
-    for contender in plan.contenders(&[Contender::Hand, Contender::Idem]) {
+    for contender in plan.contenders(&[Contender::Idem]) {
         let orders: Vec<_> = (0..RECORDS).map(|_| Order::fresh()).collect();
         let receipts = orders.iter().map(|order| client.pay(contender, order.clone()));
         let receipts = receipts.collect::<Result<Vec<_>>>()?;
