@@ -6,6 +6,8 @@ mod manual;
 mod partitions;
 #[cfg(feature = "full")]
 pub mod proxy;
+mod suite;
 pub mod timeout;
 
 pub use self::partitions::partitioned;
+pub use self::suite::Suite;

@@ -29,6 +29,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use idem_tests::Suite;
 use idem_tests::timeout::{CASE_TIMEOUT, within};
 use libtest_mimic::{Arguments, Failed, Trial};
 
@@ -162,7 +163,7 @@ fn main() -> Result<ExitCode> {
                     },
                 );
                 let lacks = |variable| std::env::var_os(variable).is_none();
-                let is_ignored = (kind == Mysql && (lacks("IDEM_MYSQLD") || !lacks("IDEM_SUITE")))
+                let is_ignored = (kind == Mysql && (lacks("IDEM_MYSQLD") || Suite::chosen() != Suite::Whole))
                     || (layout.is_on_citus() && lacks("IDEM_CITUS_BIN"))
                     || (name.starts_with("rolling_deploy") && lacks(releases::OLD_WORKER));
                 trials.push(trial.with_ignored_flag(is_ignored));

@@ -103,7 +103,8 @@ impl Db {
     pub fn has(&self, capability: Capability) -> bool {
         self.driver.has(capability)
             && (capability != Capability::LongRaces
-                || (variant::CURRENT.get().name.is_empty() && env::var_os("IDEM_SUITE").is_none()))
+                || (variant::CURRENT.get().name.is_empty()
+                    && idem_tests::Suite::chosen() == idem_tests::Suite::Whole))
     }
 
     pub fn schema(&self) -> &str {

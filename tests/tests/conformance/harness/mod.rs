@@ -22,6 +22,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use idem_diesel::{Error, ErrorKind, Operation, Outcome, Store};
+use idem_tests::Suite;
 use idem_tests::timeout::{CASE_TIMEOUT, within};
 use libtest_mimic::{Arguments, Trial};
 use tokio::runtime::Runtime;
@@ -99,8 +100,7 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
     let sharded = starting_with(variant::SHARDED, true);
     let of_connections = starting_with(&["cancellation", "cleanup", "failures", "pools", "wire"], true);
 
-    let suite = std::env::var("IDEM_SUITE").unwrap_or_default();
-    assert!(["", "short", "core"].contains(&&*suite), "IDEM_SUITE is `short` or `core`");
+    let suite = Suite::chosen();
     let mut all = Vec::new();
     for driver in driver::ALL {
         let is_async = driver.name.starts_with("async-");
@@ -108,17 +108,17 @@ pub fn run(topics: &[&'static [Case]]) -> ExitCode {
         // Sync SQLite and PostgreSQL stand for the other sync drivers.
         let is_main =
             driver.is_native() && (is_async || matches!(driver.server, Server::Sqlite | Server::Postgres));
-        let plain = match &*suite {
-            "core" => &core,
-            "short" if !is_main => &of_connections,
+        let plain = match suite {
+            Suite::Core => &core,
+            Suite::Short if !is_main => &of_connections,
             _ => &cases,
         };
         all.extend(trials(driver, &variant::PLAIN, plain));
         // A wrapper or a second client adds nothing to what a server's own two drivers show.
-        let has_variants = driver.is_native() && (suite != "short" || (is_async && !is_on_mysql));
+        let has_variants = driver.is_native() && (suite != Suite::Short || (is_async && !is_on_mysql));
         for variant in variant::ALL.iter().filter(|_| has_variants) {
             let cases = match variant.layout {
-                _ if suite == "core" => &core,
+                _ if suite == Suite::Core => &core,
                 Layout::OneServer if variant.is_batched => &single,
                 Layout::OneServer => &core,
                 _ => &sharded,
