@@ -194,6 +194,36 @@ fn on_sent<'a>(
     statement.within(sql).among("among", group)
 }
 
+/// Groups messages for statements that lock them, so that none waits for a transaction that has sent another.
+///
+/// `grouped` leaves a message after each range for InnoDB to stop at. If that has gone, InnoDB would go on to the next.
+async fn grouped_for_locks<'r, T>(
+    tx: &mut Transaction<'_>,
+    table: &Table,
+    rows: &'r [T],
+    position: fn(&T) -> i64,
+) -> Result<Vec<(Among, Vec<&'r T>)>, Error> {
+    let mut groups = Vec::new();
+    for (group, rows) in grouped(rows, position) {
+        if let Among::Range(_, last) = group
+            && tx.backend().is_mysql_like()
+            && !lock_sent(tx, table, last + 1).await?
+        {
+            let list = |rows: &[&T]| Among::List(rows.iter().copied().map(position).collect());
+            groups.extend(rows.chunks(MAX_ROWS).map(|rows| (list(rows), rows.to_vec())));
+        } else {
+            groups.push((group, rows));
+        }
+    }
+    Ok(groups)
+}
+
+/// Returns whether the message is there.
+async fn lock_sent(tx: &mut Transaction<'_>, table: &Table, position: i64) -> Result<bool, Error> {
+    let query = Statement::on(table, const { SHARED.get("lock_sent") }).int("position", position);
+    Ok(tx.load_first::<()>(query).await?.is_some())
+}
+
 /// Returns how many were there.
 pub(super) async fn delete_sent(
     tx: &mut Transaction<'_>,
@@ -207,7 +237,7 @@ pub(super) async fn delete_sent(
         const { SHARED.get("delete_sent") }
     };
     let mut deleted = 0;
-    for (group, rows) in grouped(rows, |row| row.position) {
+    for (group, rows) in grouped_for_locks(tx, table, rows, |row| row.position).await? {
         deleted += tx.execute(on_sent(tx, table, sql, &group, &rows)).await?;
     }
     Ok(deleted)
@@ -220,7 +250,7 @@ pub(super) async fn hold(
     rows: &[(Sent<'_>, Schedule)],
 ) -> Result<usize, Error> {
     for rows in rows.chunks(MAX_ROWS) {
-        for (group, rows) in grouped(rows, |(row, _)| row.position) {
+        for (group, rows) in grouped_for_locks(tx, table, rows, |(row, _)| row.position).await? {
             let sent: Vec<_> = rows.iter().map(|(row, _)| row).collect();
             let schedules: Vec<_> = rows.iter().map(|(row, schedule)| (row.position, schedule)).collect();
             let statement = on_sent(tx, table, const { SHARED.get("hold") }, &group, &sent);

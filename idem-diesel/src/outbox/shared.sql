@@ -42,6 +42,9 @@ $select position $statement FROM $idem_held WHERE position $among;
 -- name: first_sent_of_lane
 $select position, id FROM $idem_outbox WHERE lane = $lane ORDER BY position LIMIT 1;
 
+-- name: lock_sent
+$select 1 FROM $idem_outbox WHERE position = $position $for_update;
+
 -- name: same_ids
 -- A server that has lost its last commits reuses their positions. So a position from an earlier transaction is matched
 -- together with its message's id.

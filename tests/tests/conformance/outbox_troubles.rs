@@ -14,6 +14,7 @@ cases! {
     a_message_that_kills_its_relay_is_parked_alone: Native,
     a_key_with_large_payloads_leaves_bytes_for_others: Native,
     a_commit_that_is_late_by_many_turns_keeps_its_order: Native & ManyWriters,
+    a_message_that_goes_while_it_is_sent_makes_no_relay_wait_for_a_sender: Native & ManyWriters,
     a_discard_in_an_old_snapshot_blocks_no_key: Native & ManyWriters,
     a_crashed_message_does_not_wait_for_other_stores: Native & Sync,
     a_reason_is_kept_in_any_encoding: AdvisoryLocks & Native,
@@ -92,6 +93,27 @@ fn a_commit_that_is_late_by_many_turns_keeps_its_order(db: &Db) {
         db.sql("TRUNCATE idem_outbox RESTART IDENTITY");
         assert_eq!(relay_others(conn), 150);
     }
+}
+
+fn a_message_that_goes_while_it_is_sent_makes_no_relay_wait_for_a_sender(db: &Db) {
+    let (broker, open, conn) = (Broker::open(db), &mut *db.connect(), &mut *db.connect());
+    // What is accepted is deleted, and what is refused is moved.
+    for (answer, relayed) in [(Ok(()), [100, 0, 0, 0]), (Err("no"), [0, 100, 0, 100])] {
+        send_all(conn, (0..100).map(|key| (key, 0)));
+        let last = db.connect().number("SELECT max(position) AS n FROM idem_outbox");
+        open.step(Control::Begin);
+        send(open, 100, 0);
+        // Another relay does this after a lease has lapsed.
+        let other = Mutex::new(db.connect());
+        let relay = Relay::batched(100, move |messages: &[Delivery]| {
+            other.lock().unwrap().sql(&format!("DELETE FROM idem_outbox WHERE position = {last}"));
+            messages.iter().map(|_| answer.map_err(Undelivered::refused)).collect()
+        });
+        assert_eq!(broker.run(&relay.store(store()).concurrency(1).max_attempts(1)), relayed);
+        open.step(Control::Rollback);
+        assert_eq!(db.count("idem_outbox"), 0);
+    }
+    assert_eq!(db.count("idem_held WHERE is_parked = 1"), 99);
 }
 
 fn a_discard_in_an_old_snapshot_blocks_no_key(db: &Db) {
