@@ -18,6 +18,7 @@ cases! {
     an_event_in_flight_elsewhere_does_not_hold_the_others_up: ManyWriters,
     consumers_in_opposite_order_run_each_event_once,
     a_batch_may_exceed_the_limits_on_parameters_and_locks,
+    a_batch_of_large_requests_takes_several_transactions: Native & OneWriter,
     a_batch_inside_the_callers_transaction_is_bounded,
     a_lost_connection_acknowledges_nothing: Sessions,
     a_lost_deadlock_acknowledges_only_what_committed: ManyWriters,
@@ -175,6 +176,20 @@ fn a_batch_may_exceed_the_limits_on_parameters_and_locks(db: &Db) {
     let replies = bulk(&mut *db.connect(), &events);
     assert!(events.iter().zip(replies).all(|(&event, reply)| reply == Ok(Executed(event))));
     assert_eq!(Some(&db.count("pledges")), events.last());
+}
+
+fn a_batch_of_large_requests_takes_several_transactions(db: &Db) {
+    let identify = |event: &u8| Identity::new(event).argument(&"a".repeat(3 << 20));
+    let replies = db.connect().run_batch(
+        &pay().store_request(),
+        &[0, 1, 2, 3, 4, 5, 6],
+        identify,
+        |conn, &event, _| {
+            assert_eq!(db.rows(), if event < 6 { 0 } else { 6 });
+            db.write(conn)
+        },
+    );
+    assert_eq!((plain(replies).iter().flatten().count(), db.rows()), (7, 7));
 }
 
 fn a_batch_inside_the_callers_transaction_is_bounded(db: &Db) {

@@ -162,6 +162,7 @@ fn each_run_of_a_key_charges_anew_and_each_attempt_the_same(db: &Db) {
     for (end, uses) in ENDINGS.into_iter().zip(2..) {
         end(db, conn, "checkout", &identity);
         shop.leave_open(1);
+        assert_eq!(books(db, 1).charges, uses, "the first attempt has the new key too");
         shop.checkout_with(1, 500, &fail_at("after charge", Failure::Timeout)).unwrap_err();
         assert_eq!(conn.list_runs(None, 1).unwrap()[0].steps().len(), 3);
         assert_eq!(shop.complete(&shop.completer()), [1, 0, 0]);

@@ -108,6 +108,9 @@ fn steps_and_the_outbox_have_metrics_of_their_own(db: &Db) {
         db.count("idem_runs") == 1 && db.count("idem_runs WHERE due_at IS NULL") == 1
     });
     stop();
+    // A caller's retry parks a run too.
+    shop.leave_open(3);
+    shop.run(3, 500, |steps| steps.transaction("renamed", &|_| Ok(0))).unwrap_err();
     send_all(&mut *db.connect(), [(1, 1), (2, -1)]);
     db.sql("UPDATE idem_outbox SET created_at = created_at - 3600000000");
     broker.run(
@@ -127,11 +130,12 @@ fn steps_and_the_outbox_have_metrics_of_their_own(db: &Db) {
     };
     let seen: Vec<_> = snapshotter.snapshot().into_vec().into_iter().map(describe).collect();
     for expected in [
-        "idem_steps_total checkout executed 4",
-        "idem_steps_total checkout failed 2",
+        "idem_steps_total checkout executed 5",
+        "idem_steps_total checkout failed 3",
         "idem_steps_total checkout replayed 1",
         "idem_runs_resumed_total checkout finished 1",
         "idem_runs_parked_total checkout arguments_changed 1",
+        "idem_runs_parked_total checkout steps_changed 1",
         "idem_runs_oldest_seconds  0 h",
         "idem_runs_overdue  0 h",
         "idem_outbox_messages_total delivered 1",

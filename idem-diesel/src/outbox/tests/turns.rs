@@ -385,15 +385,28 @@ fn a_pass_goes_on_past_a_late_message_unless_the_last_commit_was_lost() {
 }
 
 #[test]
-fn a_lane_that_moves_and_is_then_given_back_is_due_at_once() {
+fn a_lane_that_moves_and_is_then_given_back_is_due_at_once_unless_it_was_parked() {
+    let park = "UPDATE idem_held SET is_parked = 1, due_at = NULL WHERE id = '1'";
+    for (meanwhile, sent) in [("", vec![1, 2]), (park, vec![])] {
+        let tables = Tables::new();
+        let mut relay = tables.relay(limits(4, 8));
+        tables.send([1]);
+        relay.turn();
+        tables.send([1; 8]);
+        relay.turn();
+        tables.sql(meanwhile);
+        relay.senders.dispatch().tick(Instant::now() + HOUR);
+        assert_eq!((tables.count("idem_held"), relay.round()), (9, sent));
+    }
+}
+
+#[test]
+fn a_relay_that_pauses_a_destination_comes_back_for_its_probe() {
     let tables = Tables::new();
-    let mut relay = tables.relay(limits(4, 8));
-    tables.send([1]);
-    relay.turn();
-    tables.send([1; 8]);
-    relay.turn();
-    relay.senders.dispatch().tick(Instant::now() + HOUR);
-    assert_eq!((tables.count("idem_held"), relay.round()), (9, vec![1, 2]));
+    let mut relay = tables.relay(limits(4, 16));
+    tables.send(1..=8);
+    relay.round_with(|_| Err(Undelivered::unavailable("away")));
+    assert!(relay.turn().next.is_some_and(|pause| !pause.is_zero() && pause <= HOUR));
 }
 
 #[test]
