@@ -20,14 +20,16 @@ $select signal_key FROM $idem_signals AS signals WHERE expires_at <= $now AND NO
 
 -- name: purge
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_signals WHERE signal_key $keys AND expires_at <= $now;
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ /*! $idem_signals */ FROM $idem_signals $by_primary_key
+WHERE signal_key $keys AND expires_at <= $now;
 
 -- name: signals_of_scope
 $select signal_key FROM $idem_signals WHERE scope = $scope LIMIT $limit;
 
 -- name: erase_signals
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_signals WHERE signal_key $keys AND scope = $scope;
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ /*! $idem_signals */ FROM $idem_signals $by_primary_key
+WHERE signal_key $keys AND scope = $scope;
 
 -- name: waits_of_scope
 $select run_id FROM $idem_waits WHERE scope = $scope LIMIT $limit;

@@ -15,6 +15,9 @@ pub(super) struct Dialect {
     /// `$skip_locked`, which follows that.
     skip_locked: &'static str,
     /// `$by_primary_key`, which keeps a statement from scanning, and so from waiting for, rows that are not its own.
+    ///
+    /// On MySQL and MariaDB, a `DELETE` takes it only if its table is also named before `FROM`. And they still scan unless
+    /// the statement reads a column outside the key. Both additions stand in `/*! */`, which the others skip.
     by_primary_key: &'static str,
     /// `$unless_conflict`, which ends an `INSERT`. MySQL has `IGNORE` at its start instead.
     unless_conflict: &'static str,

@@ -230,12 +230,7 @@ pub(super) async fn delete_sent(
     table: &Table,
     rows: &[Sent<'_>],
 ) -> Result<usize, Error> {
-    let is_mysql = tx.backend().is_mysql_like();
-    let sql = if is_mysql {
-        const { SHARED.get("delete_sent_on_mysql") }
-    } else {
-        const { SHARED.get("delete_sent") }
-    };
+    let sql = const { SHARED.get("delete_sent") };
     let mut deleted = 0;
     for (group, rows) in grouped_for_locks(tx, table, rows, |row| row.position).await? {
         deleted += tx.execute(on_sent(tx, table, sql, &group, &rows)).await?;

@@ -52,13 +52,9 @@ AND id $ids;
 
 -- name: delete_sent
 -- With `same_ids`, or nothing.
-DELETE FROM $idem_outbox WHERE position $among $statement;
-
--- name: delete_sent_on_mysql
--- Only this form can force the index. A scan would wait for every transaction that has sent a message and is still open.
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-DELETE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_outbox FROM $idem_outbox FORCE INDEX (PRIMARY)
-WHERE position $among $statement;
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ /*! $idem_outbox */ FROM $idem_outbox $by_primary_key
+WHERE position $among /*! AND id >= '' */ $statement;
 
 -- name: hold
 -- With `same_ids`, or nothing.

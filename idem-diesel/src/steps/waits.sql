@@ -72,7 +72,8 @@ $select id, signal_key FROM $idem_wakes ORDER BY id LIMIT $limit;
 
 -- name: delete_wakes
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-DELETE /*+ SET_VAR(sql_safe_updates = 0) */ FROM $idem_wakes WHERE id $among;
+DELETE /*+ SET_VAR(sql_safe_updates = 0) */ /*! $idem_wakes */ FROM $idem_wakes $by_primary_key
+WHERE id $among /*! AND signal_key >= '' */;
 
 -- name: mark_woken
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */

@@ -15,6 +15,7 @@ cases! {
     a_key_with_large_payloads_leaves_bytes_for_others: Native,
     a_commit_that_is_late_by_many_turns_keeps_its_order: Native & ManyWriters,
     a_message_that_goes_while_it_is_sent_makes_no_relay_wait_for_a_sender: Native & ManyWriters,
+    a_lane_that_is_moved_makes_no_relay_wait_for_a_sender: Native & ManyWriters,
     a_discard_in_an_old_snapshot_blocks_no_key: Native & ManyWriters,
     a_crashed_message_does_not_wait_for_other_stores: Native & Sync,
     a_reason_is_kept_in_any_encoding: AdvisoryLocks & Native,
@@ -114,6 +115,15 @@ fn a_message_that_goes_while_it_is_sent_makes_no_relay_wait_for_a_sender(db: &Db
         assert_eq!(db.count("idem_outbox"), 0);
     }
     assert_eq!(db.count("idem_held WHERE is_parked = 1"), 99);
+}
+
+fn a_lane_that_is_moved_makes_no_relay_wait_for_a_sender(db: &Db) {
+    let (broker, open) = (Broker::open(db), &mut *db.connect());
+    open.step(Control::Begin);
+    send(open, 2, 0);
+    // The lane fills a batch, and the table is small enough that a server would rather scan it.
+    send_all(&mut *db.connect(), (0..30).map(|payload| (1, payload)));
+    assert_eq!((broker.run(&broker.relay().batch_size(24))[0], pending(db)), (30, 0));
 }
 
 fn a_discard_in_an_old_snapshot_blocks_no_key(db: &Db) {

@@ -19,6 +19,8 @@ cases! {
     a_waiting_run_starts_no_step_and_counts_no_attempt,
     a_signal_that_commits_at_any_statement_of_a_wait_wakes_it: Native,
     a_signal_whose_transaction_began_before_the_wait_wakes_it: ManyWriters,
+    a_signal_that_has_not_committed_holds_up_no_completer: Native & ManyWriters,
+    a_signal_that_has_not_committed_holds_up_no_purge_and_no_erasure: Native & ManyWriters,
     a_signal_and_a_timeout_that_race_give_one_outcome: Native,
     a_timeout_stands_and_its_signal_is_listed_as_late,
     a_signal_that_came_in_time_counts_after_the_deadline: Native,
@@ -179,6 +181,33 @@ fn a_signal_whose_transaction_began_before_the_wait_wakes_it(db: &Db) {
             ([1, 0, 0], Ok(Replayed(key)))
         );
     }
+}
+
+fn a_signal_that_has_not_committed_holds_up_no_completer(db: &Db) {
+    let (shop, open) = (Shop::open(db), &mut *db.connect());
+    open.step(Control::Begin);
+    open.signal("debit 0", &json!(0)).unwrap();
+    for key in 1..=8 {
+        assert_eq!((debit(&shop, key, key), signal(db, key, key)), (idem("RunWaiting"), true));
+    }
+    assert_eq!((shop.complete(&completer(&shop)), db.count("idem_wakes")), ([8, 0, 0], 0));
+}
+
+fn a_signal_that_has_not_committed_holds_up_no_purge_and_no_erasure(db: &Db) {
+    let (open, conn) = (&mut *db.connect(), &mut *db.connect());
+    conn.install_steps().unwrap();
+    for key in 1..=20 {
+        let options =
+            if key % 2 == 0 { SignalOptions::new().ttl(DAY) } else { SignalOptions::new().scope("shop") };
+        conn.signal_with(&format!("debit {key}"), &10, options).unwrap();
+    }
+    conn.age_runs(2 * DAY).unwrap();
+    open.step(Control::Begin);
+    open.signal("debit 0", &json!(0)).unwrap();
+    conn.purge(10).unwrap();
+    assert_eq!(db.count("idem_signals"), 10);
+    conn.erase_scope("shop").unwrap();
+    assert_eq!(db.count("idem_signals"), 0);
 }
 
 fn a_signal_and_a_timeout_that_race_give_one_outcome(db: &Db) {
