@@ -77,16 +77,18 @@ WHERE id $among /*! AND signal_key >= '' */;
 
 -- name: mark_woken
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_waits SET state = 3 WHERE state = 0 AND run_id $runs AND signal_key $signals;
+UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_waits $by_primary_key SET state = 3
+WHERE state = 0 AND run_id $runs AND signal_key $signals;
 
 -- name: make_due
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_runs SET due_at = 4611686018427387904 + $now
+UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_runs $by_primary_key SET due_at = 4611686018427387904 + $now
 WHERE id $runs AND owner = 0 AND due_at - 4611686018427387904 > $now;
 
 -- name: mark_late
 /*M! SET STATEMENT sql_safe_updates = 0 FOR */
-UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_waits SET state = 2 WHERE state = 1 AND run_id $runs AND signal_key $signals;
+UPDATE /*+ SET_VAR(sql_safe_updates = 0) */ $idem_waits $by_primary_key SET state = 2
+WHERE state = 1 AND run_id $runs AND signal_key $signals;
 
 -- name: late
 -- With `signalled_after`. A wait that no completer has marked yet still has its wake.

@@ -19,8 +19,8 @@ cases! {
     a_waiting_run_starts_no_step_and_counts_no_attempt,
     a_signal_that_commits_at_any_statement_of_a_wait_wakes_it: Native,
     a_signal_whose_transaction_began_before_the_wait_wakes_it: ManyWriters,
-    a_signal_that_has_not_committed_holds_up_no_completer: Native & ManyWriters,
-    a_signal_that_has_not_committed_holds_up_no_purge_and_no_erasure: Native & ManyWriters,
+    an_open_signal_and_a_locked_run_hold_up_no_completer: Native & ManyWriters,
+    an_open_signal_holds_up_no_purge_and_no_erasure: Native & ManyWriters,
     a_signal_and_a_timeout_that_race_give_one_outcome: Native,
     a_timeout_stands_and_its_signal_is_listed_as_late,
     a_signal_that_came_in_time_counts_after_the_deadline: Native,
@@ -183,17 +183,23 @@ fn a_signal_whose_transaction_began_before_the_wait_wakes_it(db: &Db) {
     }
 }
 
-fn a_signal_that_has_not_committed_holds_up_no_completer(db: &Db) {
+fn an_open_signal_and_a_locked_run_hold_up_no_completer(db: &Db) {
     let (shop, open) = (Shop::open(db), &mut *db.connect());
+    assert_eq!(debit(&shop, 0, 0), idem("RunWaiting"));
+    let run = db.connect().list_runs(None, 1).unwrap()[0].id().to_owned();
     open.step(Control::Begin);
     open.signal("debit 0", &json!(0)).unwrap();
+    open.sql(&format!("UPDATE idem_runs SET attempts = 1 WHERE id = '{run}'"));
+    open.sql(&format!(
+        r#"UPDATE idem_waits SET began_at = 1 WHERE run_id = '{run}' AND signal_key = '"debit 0"'"#
+    ));
     for key in 1..=8 {
         assert_eq!((debit(&shop, key, key), signal(db, key, key)), (idem("RunWaiting"), true));
     }
     assert_eq!((shop.complete(&completer(&shop)), db.count("idem_wakes")), ([8, 0, 0], 0));
 }
 
-fn a_signal_that_has_not_committed_holds_up_no_purge_and_no_erasure(db: &Db) {
+fn an_open_signal_holds_up_no_purge_and_no_erasure(db: &Db) {
     let (open, conn) = (&mut *db.connect(), &mut *db.connect());
     conn.install_steps().unwrap();
     for key in 1..=20 {

@@ -117,6 +117,13 @@ impl Outbox {
         self.relays[index].kill()
     }
 
+    fn outlast_a_lease(&mut self) -> Result<()> {
+        std::thread::sleep(LEASE.mul_f64(self.random.f64() / 4.0));
+        self.relays[0].freeze()?;
+        std::thread::sleep(LEASE.mul_f64(1.2));
+        self.relays[0].thaw()
+    }
+
     /// Ends the outages, and fails unless everything arrives, but for the messages that are to be parked.
     fn verify(mut self, faults: usize, parked: u64) -> Result<()> {
         fs::write(self.broker.path().join(HEALED), "")?;
@@ -177,7 +184,8 @@ pub fn large_payloads(server: &Server) -> Result<()> {
     outbox.verify(rounds, 0)
 }
 
-/// A backup holds a snapshot, and each round one transaction commits long after it has sent.
+/// A backup holds a snapshot, and each round one transaction commits long after it has sent. Meanwhile a relay freezes, so
+/// that lanes are moved and sent twice.
 pub fn an_old_snapshot(server: &Server) -> Result<()> {
     let (mut outbox, rounds) = (Outbox::open(server.kind, &server.url)?, scale(3, 30));
     let (mut backup, mut late) = (Auditor::connect(&server.url)?, Auditor::connect(&server.url)?);
@@ -190,8 +198,12 @@ pub fn an_old_snapshot(server: &Server) -> Result<()> {
         };
         late.transaction(|late| {
             outbox::send(late, message(1))?;
-            (0..3).try_for_each(|_| {
-                outbox.send(200, &["healthy"], 100).and_then(|()| outbox.await_all("healthy"))
+            (0..3).try_for_each(|batch| {
+                outbox.send(200, &["healthy"], 100)?;
+                if batch == 1 {
+                    outbox.outlast_a_lease()?;
+                }
+                outbox.await_all("healthy")
             })
         })?;
         outbox::send(&mut late, message(2))?;
