@@ -37,10 +37,9 @@ pub fn move_shard(server: &Server, turn: usize) -> Result<()> {
     );
     let auditor = &mut Auditor::connect(&server.url)?;
     // A move may lose a deadlock, or find what the last one has left.
+    let passing = ["deadlock", "still exists", "orphaned shard"];
     until("the shard had moved", || match auditor.batch_execute(&sql) {
-        Err(error) if ["deadlock", "still exists"].iter().any(|word| error.to_string().contains(word)) => {
-            Ok(false)
-        }
+        Err(error) if passing.iter().any(|word| error.to_string().contains(word)) => Ok(false),
         moved => Ok(moved.map(|()| true)?),
     })
 }
