@@ -40,3 +40,17 @@ impl Drop for Hooks {
         self.run_due();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_is_dropped_after_its_commit_still_runs_its_hooks() {
+        let (sender, ran) = std::sync::mpsc::channel();
+        let mut hooks = Hooks::default();
+        hooks.add(std::iter::once::<Hook>(Box::new(move || sender.send(()).unwrap())));
+        drop(hooks);
+        assert_eq!(ran.try_iter().count(), 1);
+    }
+}

@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio, abort};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, thread};
@@ -13,10 +14,11 @@ use idem_diesel::{ErrorKind, Identity, Operation, RedisCache, Store};
 use idem_tests::proxy::Proxy;
 
 use crate::caching::{pooled, pooled_with};
-use crate::harness::{AnyPool, Db, PATIENCE, Reply, caches, kind, refusal, spawn, until};
+use crate::harness::{AnyPool, Db, PATIENCE, Reply, caches, kind, pay, refusal, spawn, until};
 
 cases! {
     duplicates_wait_on_redis_and_not_on_the_pool: ManyWriters & Native,
+    a_marker_stays_while_a_call_runs_and_goes_when_that_fails: ManyWriters & Native,
     a_marker_that_a_crash_left_never_fails_a_retry: Native,
     a_redis_that_is_frozen_or_gone_fails_no_call: Native,
     forgetting_outlasts_a_connection_that_redis_has_closed: Native,
@@ -59,8 +61,38 @@ fn duplicates_wait_on_redis_and_not_on_the_pool(db: &Db) {
     assert!(pool.checkouts() - before < 30, "{}", pool.checkouts());
 }
 
+struct CountsRemovals(Arc<dyn Cache>, Arc<AtomicUsize>);
+
+impl Cache for CountsRemovals {
+    fn send(&self, request: Request<'_>) -> Answer {
+        self.1.fetch_add(matches!(request, Request::Remove { .. }).into(), SeqCst);
+        self.0.send(request)
+    }
+
+    fn is_gate(&self) -> bool {
+        true
+    }
+}
+
+fn a_marker_stays_while_a_call_runs_and_goes_when_that_fails(db: &Db) {
+    let (pool, removals) = (&AnyPool::new(db, 1), Arc::new(AtomicUsize::new(0)));
+    for wait in [0, 100] {
+        let operation =
+            node(pool, CountsRemovals(caches::redis(), removals.clone())).wait(Duration::from_millis(wait));
+        let before = removals.load(SeqCst);
+        // This call has no cache, so only the database knows of it.
+        let first = db.connect().run(&pay(), Identity::new(&wait), |conn, _| {
+            assert_eq!(kind(pooled(db, pool, &operation, Identity::new(&wait))), ErrorKind::InFlight);
+            db.write(conn)
+        });
+        assert_eq!((first.is_ok(), removals.load(SeqCst)), (true, before));
+        pooled_with(pool, &operation, Identity::new(&(wait, "fails")), |_| Err(refusal())).unwrap_err();
+        assert_eq!(removals.load(SeqCst), before + 1);
+    }
+}
+
 /// Ends the process when a record is about to be cached.
-struct AbortsAtFill(std::sync::Arc<dyn Cache>);
+struct AbortsAtFill(Arc<dyn Cache>);
 
 impl Cache for AbortsAtFill {
     fn send(&self, request: Request<'_>) -> Answer {

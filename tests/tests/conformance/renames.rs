@@ -15,6 +15,7 @@ cases! {
     a_name_that_is_added_or_changed_is_refused,
     a_name_without_live_records_may_vanish,
     a_first_call_notes_the_deploy_and_later_calls_ask_nothing,
+    a_function_with_steps_leaves_markers_from_the_install_on,
     records_of_earlier_releases_show_a_rename,
     a_function_with_an_open_run_keeps_its_name,
     an_open_run_is_not_started_again_under_another_name,
@@ -207,6 +208,14 @@ fn a_first_call_notes_the_deploy_and_later_calls_ask_nothing(db: &Db) {
     assert_eq!(program.refund().unwrap(), Replayed(2));
     let sent: Vec<_> = statements.try_iter().collect();
     assert!(!sent.is_empty() && sent.iter().all(|sql| !sql.contains("'deploy'")), "{sent:?}");
+}
+
+fn a_function_with_steps_leaves_markers_from_the_install_on(db: &Db) {
+    let Deployed { mut conn, table, store, .. } = Deployed::new(db);
+    // Like a call of an earlier release, this one notes no downstream key.
+    db.call(&mut *conn, &Operation::new("renames.sell").store(&store), Identity::new(&1)).unwrap();
+    assert!(conn.forget_in(&store, "renames.sell", &Identity::new(&1)).unwrap());
+    assert_eq!(db.count(&format!("{table} WHERE kind = 'deleted'")), 1);
 }
 
 fn records_of_earlier_releases_show_a_rename(db: &Db) {

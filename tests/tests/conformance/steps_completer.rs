@@ -340,7 +340,7 @@ fn a_run_goes_alone_after_two_crashes_or_at_its_last_attempt(db: &Db) {
             until("all had begun", || is_alone || noted.lock().unwrap().len() >= 3);
             let receipt = shop.checkout(order, cents);
             // Time for another run to begin, if the completer would let it.
-            std::thread::sleep(Duration::from_millis(50));
+            std::thread::sleep(Duration::from_millis(if is_alone { 200 } else { 0 }));
             noted.lock().unwrap().push(order);
             receipt
         });
