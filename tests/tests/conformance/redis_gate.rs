@@ -82,7 +82,9 @@ fn a_marker_stays_while_a_call_runs_and_goes_when_that_fails(db: &Db) {
         let before = removals.load(SeqCst);
         // This call has no cache, so only the database knows of it.
         let first = db.connect().run(&pay(), Identity::new(&wait), |conn, _| {
-            assert_eq!(kind(pooled(db, pool, &operation, Identity::new(&wait))), ErrorKind::InFlight);
+            // On this thread the duplicate would be a nested call, which uses no cache.
+            let duplicate = || kind(pooled(db, pool, &operation, Identity::new(&wait)));
+            assert_eq!(thread::scope(|scope| spawn(scope, duplicate).join().unwrap()), ErrorKind::InFlight);
             db.write(conn)
         });
         assert_eq!((first.is_ok(), removals.load(SeqCst)), (true, before));
