@@ -168,7 +168,9 @@ async fn the_completer_finishes_handlers_and_their_answers_replay() -> anyhow::R
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    assert!(workers.stop_within(Duration::from_secs(30)).await.is_empty());
+    // `calls` counts those of the whole process, where other cases are running.
+    let left = workers.stop_within(Duration::from_secs(30)).await;
+    assert!(left.runs.is_empty() && left.workers.is_empty(), "{left:?}");
 
     for route in routes {
         assert_eq!(send(&app, &format!("{route}/1"), "paid", " 500").await, (200, true, b"[7,1,500]".into()));
