@@ -146,6 +146,10 @@ async fn send(app: &App, path: &str, key: &str, body: &str) -> (u16, bool, Vec<u
 
 #[actix_web::test]
 async fn the_completer_finishes_handlers_and_their_answers_replay() -> anyhow::Result<()> {
+    // `stop_within` counts the calls of the whole process.
+    if crate::service::has_run_in_a_child("alone") {
+        return Ok(());
+    }
     let manager = deadpool_diesel::sqlite::Manager::new(":memory:", deadpool_diesel::Runtime::Tokio1);
     let pool = Pool::builder(manager).max_size(1).build()?;
     let app = App { pool, is_away: Arc::default(), charges: Arc::default() };
@@ -168,9 +172,8 @@ async fn the_completer_finishes_handlers_and_their_answers_replay() -> anyhow::R
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    // `calls` counts those of the whole process, where other cases are running.
     let left = workers.stop_within(Duration::from_secs(30)).await;
-    assert!(left.runs.is_empty() && left.workers.is_empty(), "{left:?}");
+    assert!(left.is_empty(), "{left:?}");
 
     for route in routes {
         assert_eq!(send(&app, &format!("{route}/1"), "paid", " 500").await, (200, true, b"[7,1,500]".into()));
